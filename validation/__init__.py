@@ -1,0 +1,1 @@
+"""Evidence about jax_ascend that does not rest on its own code."""

@@ -1,0 +1,252 @@
+"""Runs a folder of conformance cases and reports what passes.
+
+    python -m validation.conformance FOLDER [--op NAME ...] [--mode bare,jit,oracle]
+
+`bare` calls jax_ascend directly, `jit` calls it with the tensors traced, and `oracle` calls the
+NumPy oracle, which refuses nothing and so skips the refusals. Tiling cases run once, along with
+`bare` or `jit`; `--op tiling` selects them alone.
+"""
+
+import argparse
+import collections
+import dataclasses
+import functools
+import importlib
+import math
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from validation import oracle
+from validation.cases import Case, CaseTensor, TilingCase, load_cases, load_tiling_cases
+from validation.matching import description_mismatch, mismatch
+from validation.oracle.dtypes import Array
+
+MODES = ("bare", "jit", "oracle")
+TILING = "tiling"
+
+# The oracle can only give shapes by computing, which some shape-only cases are too large for.
+_MOST_STAND_IN_ELEMENTS = 2**22
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    op: str
+    id: str
+    soc: str
+    mode: str
+    verdict: Literal["passed", "failed", "skipped"]
+    reason: str | None = None
+
+
+def run_folder(
+    folder: Path | str, ops: Collection[str] | None = None, modes: Sequence[str] = ("bare", "jit")
+) -> Iterator[Outcome]:
+    for case in load_cases(folder, ops):
+        for mode in modes:
+            yield run_case(case, mode)
+    if set(modes) != {"oracle"} and (ops is None or not {TILING, "dynamic_quant"}.isdisjoint(ops)):
+        yield from map(run_tiling_case, load_tiling_cases(folder))
+
+
+def run_case(case: Case, mode: str) -> Outcome:
+    if mode != "oracle":
+        check = functools.partial(_check_package, case, traced=mode == "jit")
+    elif _oracle_can_run(case):
+        check = functools.partial(_check_oracle, case)
+    else:
+        return Outcome(case.op, case.id, case.soc, mode, "skipped")
+    return _outcome(case.op, case.id, case.soc, mode, check)
+
+
+def run_tiling_case(case: TilingCase) -> Outcome:
+    return _outcome(TILING, case.id, case.soc, "host", functools.partial(_check_tiling, case))
+
+
+def outputs_mismatch(case: Case, results: Sequence[Any]) -> str | None:
+    """Compares results with those of a case. Where it has no data, shapes and dtypes will do."""
+    if case.outputs is None:
+        return None
+    if len(results) != len(case.outputs):
+        return f"{len(results)} outputs, expected {len(case.outputs)}"
+    for position, (got, want) in enumerate(zip(results, case.outputs, strict=True)):
+        if want is None:
+            continue
+        reason = description_mismatch(got, want)
+        if reason is None and want.storage is not None:
+            reason = mismatch(got, want.dense(), want.match)
+        if reason is not None:
+            return f"output {position}: {reason}"
+    return None
+
+
+def _outcome(op: str, id: str, soc: str, mode: str, check: Callable[[], str | None]) -> Outcome:
+    try:
+        reason = check()
+    except Exception as error:  # One crash must not hide the other cases.
+        reason = f"raised {type(error).__name__}: {error}"
+    return Outcome(op, id, soc, mode, "passed" if reason is None else "failed", reason)
+
+
+def _as_tuple(result: Any) -> tuple[Any, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _oracle_can_run(case: Case) -> bool:
+    elements = sum(math.prod(tensor.shape) for tensor in case.tensors)
+    return case.status == 0 and (case.has_data or elements <= _MOST_STAND_IN_ELEMENTS)
+
+
+def _check_oracle(case: Case) -> str | None:
+    def values(tensor: CaseTensor) -> Array:
+        return np.zeros(tensor.shape, tensor.dtype) if tensor.storage is None else tensor.dense()
+
+    args, kwargs = case.arguments(values)
+    result = getattr(oracle, case.op)(*args, **kwargs, soc=case.soc)
+    return outputs_mismatch(case, _as_tuple(result))
+
+
+def _check_package(case: Case, *, traced: bool) -> str | None:
+    import jax
+
+    ja = importlib.import_module("jax_ascend")
+    with jax.enable_x64(True):
+        try:
+            result = _call_package(ja, case, traced)
+        except ja.AclnnError as refusal:
+            if refusal.status == case.status:
+                return None
+            return f"status is {refusal.status}, expected {case.status}: {refusal}"
+        if case.status != 0:
+            return f"status is 0, expected {case.status}: {case.why}"
+        return outputs_mismatch(case, [_comparable(ja, case, part) for part in _as_tuple(result)])
+
+
+def _call_package(ja: Any, case: Case, traced: bool) -> Any:
+    import jax
+
+    def operand(tensor: CaseTensor) -> Any:
+        storage: Any = tensor.storage
+        if storage is None:
+            storage = jax.ShapeDtypeStruct(tensor.storage_shape, tensor.dtype)
+        if tensor.is_plain:
+            return storage
+        view = {"shape": tensor.shape, "strides": tensor.strides, "offset": tensor.offset}
+        return ja.Tensor(storage, **view, format=tensor.format or "ND")
+
+    op = getattr(ja, case.op)
+    if not traced:
+        args, kwargs = case.arguments(operand)
+        if case.has_data:
+            return op(*args, **kwargs, soc=case.soc)
+        return ja.plan(op, *args, **kwargs, soc=case.soc).outputs
+
+    # Beside real data, a tensor without any (an `out`) cannot be an argument of jit.
+    inputs = [each for each in case.tensors if each.storage is not None or not case.has_data]
+
+    def call(*tracers: Any) -> Any:
+        tracer_of = dict(zip(inputs, tracers, strict=True))
+        args, kwargs = case.arguments(lambda t: tracer_of[t] if t in tracer_of else operand(t))
+        return op(*args, **kwargs, soc=case.soc)
+
+    operands = [operand(tensor) for tensor in inputs]
+    return jax.jit(call)(*operands) if case.has_data else jax.eval_shape(call, *operands)
+
+
+def _comparable(ja: Any, case: Case, result: Any) -> Any:
+    """The array, or the description of one, that a case's expected output stands for."""
+    import jax
+
+    if not isinstance(result, ja.Tensor):
+        return result
+    if case.op == "format_cast":
+        return result.storage
+    if case.has_data:
+        return result.dense()
+    return jax.ShapeDtypeStruct(result.shape, result.storage.dtype)
+
+
+def _check_tiling(case: TilingCase) -> str | None:
+    resolve_soc = importlib.import_module("jax_ascend.core.soc").resolve_soc
+    tile_dynamic_quant = importlib.import_module("jax_ascend.core.tiling").tile_dynamic_quant
+
+    soc = dataclasses.replace(resolve_soc(case.soc), **case.platform)
+    options = dict(case.input)
+    tiling = tile_dynamic_quant(soc, tuple(options.pop("shape")), **options)
+    differences = _field_differences(tiling.vendor_fields(), case.expect)
+    for per_core in case.per_core:
+        expected = dict(per_core)
+        core = expected.pop("core")
+        fields = tiling.core(core).vendor_fields()
+        differences += [f"core {core}: {each}" for each in _field_differences(fields, expected)]
+    return "; ".join(differences) or None
+
+
+def _field_differences(got: Mapping[str, int], want: Mapping[str, int]) -> list[str]:
+    return [
+        f"{field} is {got.get(field, 'missing')}, expected {value}"
+        for field, value in want.items()
+        if got.get(field) != value
+    ]
+
+
+def format_report(outcomes: Sequence[Outcome]) -> str:
+    """A table of passes by operator and chip, then the failures, then the totals."""
+    ran = [outcome for outcome in outcomes if outcome.verdict != "skipped"]
+    failures = [outcome for outcome in ran if outcome.verdict == "failed"]
+    lines = _table(ran) if ran else ["No case was run."]
+    lines.append("")
+    lines += [f"FAILED {f.op}/{f.id} [{f.soc}, {f.mode}]: {f.reason}" for f in failures]
+    if skipped := len(outcomes) - len(ran):
+        lines.append(f"{skipped} skipped by the oracle: refusals, and large cases without data")
+    lines.append(f"{len(ran) - len(failures)} passed, {len(failures)} failed")
+    return "\n".join(lines)
+
+
+def _table(outcomes: Sequence[Outcome]) -> list[str]:
+    totals = collections.Counter((each.op, each.soc) for each in outcomes)
+    passes = collections.Counter((e.op, e.soc) for e in outcomes if e.verdict == "passed")
+    ops = sorted({op for op, _ in totals})
+    socs = sorted({soc for _, soc in totals})
+
+    def cell(op: str, soc: str) -> str:
+        return f"{passes[op, soc]}/{totals[op, soc]}" if totals[op, soc] else "-"
+
+    rows = [["passed/run", *socs], *([op, *(cell(op, soc) for soc in socs)] for op in ops)]
+    width = max(len(row[0]) for row in rows)
+    return [row[0].ljust(width) + "".join(text.rjust(14) for text in row[1:]) for row in rows]
+
+
+def _parse_modes(text: str) -> list[str]:
+    modes = text.split(",")
+    if not set(modes) <= set(MODES):
+        raise argparse.ArgumentTypeError(f"got {text!r}, but the modes are {', '.join(MODES)}")
+    return modes
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m validation.conformance",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("folder", type=Path, help="holds <op>.json and <op>.npz")
+    parser.add_argument("--op", nargs="+", action="extend", metavar="NAME", help="default: all")
+    parser.add_argument("--mode", type=_parse_modes, default="bare,jit", help="default: bare,jit")
+    options = parser.parse_args(argv)
+
+    outcomes = list(run_folder(options.folder, options.op, options.mode))
+    # A misspelt name beside a good one would otherwise look like success.
+    unmatched = sorted(set(options.op or ()) - {outcome.op for outcome in outcomes})
+    if unmatched:
+        print(f"No case found for {', '.join(unmatched)} in {options.folder}.", file=sys.stderr)
+    print(format_report(outcomes))
+    verdicts = {outcome.verdict for outcome in outcomes}
+    return 0 if "passed" in verdicts and "failed" not in verdicts and not unmatched else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

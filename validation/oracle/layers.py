@@ -1,0 +1,81 @@
+"""The element-wise steps of a dense layer: activation, rotary embedding, static quantiser."""
+
+import numpy as np
+
+from validation.oracle.chips import generation
+from validation.oracle.codecs import store, stored_zeros
+from validation.oracle.dtypes import Array, DtypeArgument, dtype_name
+from validation.oracle.floats import ONE, exp32, f32, quiet, round_to, through
+
+
+@quiet
+def swiglu(input: Array, dim: int = -1, *, soc: str = "ascend950") -> Array:
+    gate, up = np.split(f32(input), 2, axis=dim)
+    denominator = ONE + exp32(-gate)
+    activated = (ONE / denominator) * gate if input.dtype.name == "float32" else gate / denominator
+    return round_to(activated * up, input.dtype.name)
+
+
+@quiet
+def rotary_mul(
+    input: Array,
+    r1: Array,
+    r2: Array,
+    rotary_mode: str = "half",
+    rotate: Array | None = None,
+    *,
+    soc: str = "ascend950",
+) -> Array:
+    """`r1` is the cosine and `r2` the sine."""
+    dtype = input.dtype.name
+    x = f32(input)
+    direct, turned = _rotary_operands(x, rotary_mode)
+    if generation(soc) == "early":
+        return round_to(through(direct * f32(r1), dtype) + through(turned * f32(r2), dtype), dtype)
+    if rotate is not None:
+        turned = f32(x.astype(np.float64) @ rotate.astype(np.float64))
+    return round_to(direct * through(r1, dtype) + turned * through(r2, dtype), dtype)
+
+
+def _rotary_operands(x: Array, mode: str) -> tuple[Array, Array]:
+    """What the cosine multiplies, and what the sine does."""
+    if mode == "half":
+        a, b = np.split(x, 2, axis=-1)
+        return x, np.concatenate([-b, a], axis=-1)
+    if mode == "quarter":
+        a, b, c, d = np.split(x, 4, axis=-1)
+        return x, np.concatenate([-b, a, -d, c], axis=-1)
+    even, odd = x[..., 0::2], x[..., 1::2]
+    if mode == "interleave":
+        return x, np.stack([-odd, even], axis=-1).reshape(x.shape)
+    if mode == "interleave-half":
+        return np.concatenate([even, odd], axis=-1), np.concatenate([-odd, even], axis=-1)
+    raise ValueError(f"The oracle knows no `rotary_mode` {mode!r}.")
+
+
+@quiet
+def quantize(
+    input: Array,
+    scales: Array,
+    zero_points: Array | None,
+    dtype: DtypeArgument,
+    axis: int = 1,
+    div_mode: bool = True,
+    *,
+    soc: str = "ascend950",
+) -> Array:
+    name = dtype_name(dtype, "int8")
+    if not div_mode:
+        axis = min(axis, -1)
+        name = "int4" if name == "int32" else name
+    if input.size == 0:
+        return stored_zeros(input.shape, name)
+
+    channel_shape = [1] * input.ndim
+    if scales.size > 1:
+        channel_shape[axis] = scales.size
+    factors = f32(scales).reshape(channel_shape)
+    scaled = f32(input) / factors if div_mode else f32(input) * factors
+    if zero_points is not None:
+        scaled = scaled + f32(zero_points).reshape(channel_shape)
+    return store(scaled, name)
