@@ -1,0 +1,1 @@
+"""What is known before any data is read: chips, dtypes, tensors, checks and tiling."""

@@ -1,0 +1,157 @@
+"""The vocabulary in which an operator's contract states its checks.
+
+A check belongs to the stage that makes it on a device: `TORCH.rank(x, 2)`, `ACLNN.dtype(...)`.
+"""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from typing import NoReturn, Protocol
+
+from jax_ascend.core.errors import INVALID_ARGUMENT, NULL_ARGUMENT, AclnnError, StageName
+
+Shape = tuple[int, ...]
+MAX_RANK = 8
+
+
+class Described(Protocol):
+    """A named tensor argument, without its data."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> str: ...
+
+
+class Refusal(Exception):
+    """A failed check, before it is known which operator and chip to name."""
+
+    def __init__(self, stage: "Stage", reason: str, remedy: str) -> None:
+        super().__init__(reason)
+        self.stage, self.reason, self.remedy = stage, reason, remedy
+
+    def error(self, subject: str, accepting: Sequence[str] = ()) -> AclnnError:
+        """The error to show for the call `subject`, which the `accepting` chips would take."""
+        stage = self.stage
+        elsewhere = f" The same call is accepted on {', '.join(accepting)}." if accepting else ""
+        device = f"; a device reports {stage.device_code}" if stage.device_code else ""
+        return AclnnError(
+            f"{subject}: {self.reason}. {self.remedy}.{elsewhere} "
+            f"[status {stage.status}, {stage.name} stage{device}]",
+            stage.status,
+            stage.name,
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """A layer of the vendor's stack, with what a device reports where that is not `status`."""
+
+    name: StageName
+    device_code: str = ""
+    status: int = INVALID_ARGUMENT
+
+    def reporting(self, device_code: str) -> "Stage":
+        return dataclasses.replace(self, device_code=device_code)
+
+    def refuse(self, reason: str, remedy: str) -> NoReturn:
+        raise Refusal(self, reason, remedy)
+
+    def require(self, holds: object, reason: str, remedy: str) -> None:
+        if not holds:
+            self.refuse(reason, remedy)
+
+    def one_of(
+        self, argument: str, value: object, allowed: Collection[object], when: str = ""
+    ) -> None:
+        self.require(
+            value in allowed,
+            f"`{argument}` is {value}, but must be {_either(allowed)}{_clause(when)}",
+            f"Pass `{argument}` as {_either(allowed)}",
+        )
+
+    def dtype(self, tensor: Described, allowed: Collection[str], when: str = "") -> None:
+        self.require(
+            tensor.dtype in allowed,
+            f"`{tensor.name}` has dtype {tensor.dtype}, "
+            f"but must be {_either(allowed)}{_clause(when)}",
+            f"Convert `{tensor.name}` to {next(iter(allowed))}",
+        )
+
+    def same_dtype(self, tensor: Described, other: Described) -> None:
+        self.dtype(tensor, [other.dtype], f"like `{other.name}`")
+
+    def shape(self, tensor: Described, *allowed: Shape, when: str = "") -> None:
+        wanted = _either([list(shape) for shape in allowed])
+        self.require(
+            tensor.shape in allowed,
+            f"`{tensor.name}` has shape {list(tensor.shape)}, but must be {wanted}{_clause(when)}",
+            f"Pass a `{tensor.name}` of shape {list(allowed[0])}",
+        )
+
+    def same_shape(self, tensor: Described, other: Described) -> None:
+        self.shape(tensor, other.shape, when=f"like `{other.name}`")
+
+    def rank(
+        self, tensor: Described, least: int = 0, most: int | None = None, when: str = ""
+    ) -> None:
+        rank = len(tensor.shape)
+        too_low = rank < least
+        bound = least if too_low else most
+        self.require(
+            not too_low and (most is None or rank <= most),
+            f"`{tensor.name}` has rank {rank} (shape {list(tensor.shape)}), "
+            f"but needs rank {bound}{'' if least == most else ' or more' if too_low else ' or less'}"
+            f"{_clause(when)}",
+            f"Reshape `{tensor.name}` to rank {bound}",
+        )
+
+    def multiple(self, tensor: Described, axis: int, factor: int, when: str = "") -> None:
+        size = tensor.shape[axis]
+        self.require(
+            size % factor == 0,
+            f"axis {axis} of `{tensor.name}` has size {size}, "
+            f"but must be a multiple of {factor}{_clause(when)}",
+            f"Pad it to {size + -size % factor}",
+        )
+
+    def axis(self, argument: str, value: int, tensor: Described) -> int:
+        """Checks an axis of `tensor`, and returns it counted from the front."""
+        rank = len(tensor.shape)
+        self.require(
+            -rank <= value < rank,
+            f"`{argument}` names axis {value}, but `{tensor.name}` has rank {rank}",
+            f"Name an axis from {-rank} to {rank - 1}" if rank else "Give the tensor an axis",
+        )
+        return value % rank
+
+    def broadcast(self, what: str, *shapes: Shape) -> Shape:
+        """Checks that `shapes` broadcast, and returns the outcome."""
+        rank = max(map(len, shapes))
+        columns = zip(*[(1,) * (rank - len(shape)) + shape for shape in shapes], strict=True)
+        sizes = [set(column) - {1} for column in columns]
+        self.require(
+            all(len(size) <= 1 for size in sizes),
+            f"{what} have shapes {', '.join(str(list(s)) for s in shapes)}, which do not broadcast",
+            "Make each axis, counted from the last, equal or 1",
+        )
+        return tuple(size.pop() if size else 1 for size in sizes)
+
+    def available(self, present: bool) -> None:
+        self.require(present, "this chip does not have the operator", "Choose another `soc`")
+
+
+TORCH = Stage("torch", "a RuntimeError with no status")
+ACLNN = Stage("aclnn")
+NULL = Stage("aclnn", status=NULL_ARGUMENT)
+TILING = Stage("tiling", "561002 or 561103")
+
+
+def _either(options: Collection[object]) -> str:
+    *rest, last = dict.fromkeys(map(str, options))
+    return f"{', '.join(rest)} or {last}" if rest else last
+
+
+def _clause(when: str) -> str:
+    return f" {when}" if when else ""

@@ -1,0 +1,119 @@
+"""The chips, their names, and the choice of the current one."""
+
+import contextlib
+import dataclasses
+import enum
+import re
+
+import jax
+
+
+class Arch(enum.IntEnum):
+    """An NPU architecture, by the vendor's number. Operators key their rules on it."""
+
+    TRAINING = 1001
+    INFERENCE = 2002
+    A2 = 2201
+    REGBASE = 3510
+
+
+@dataclasses.dataclass(frozen=True)
+class Soc:
+    """A family of chips, or one member of it when `name` differs from `family`."""
+
+    name: str
+    family: str
+    arch: Arch
+    vector_cores: int
+    ub_bytes: int  # The on-chip buffer of one vector core.
+
+    @property
+    def has_bfloat16(self) -> bool:
+        return self.arch >= Arch.A2
+
+    @property
+    def half_floats(self) -> tuple[str, ...]:
+        return ("float16", "bfloat16") if self.has_bfloat16 else ("float16",)
+
+    @property
+    def floats(self) -> tuple[str, ...]:
+        return (*self.half_floats, "float32")
+
+    def agrees_with(self, other: "Soc") -> bool:
+        """Whether both can mean one device. A family's name covers all its members."""
+        return self.family == other.family and (
+            self.name == other.name or self.family in (self.name, other.name)
+        )
+
+
+FAMILIES = {
+    family: Soc(family, family, arch, vector_cores, ub_kib * 1024)
+    for family, arch, vector_cores, ub_kib in (
+        ("ascend310p", Arch.INFERENCE, 8, 256),
+        ("ascend910", Arch.TRAINING, 32, 256),
+        ("ascend910b", Arch.A2, 48, 192),
+        ("ascend910_93", Arch.A2, 48, 192),
+        ("ascend950", Arch.REGBASE, 64, 248),
+    )
+}
+DEFAULT_SOC = FAMILIES["ascend950"]
+
+# Patterns over names in lower case, without spaces.
+_PRODUCTS = {
+    "ascend310p": r"atlas(inference(series)?|300i)",
+    "ascend910": r"atlastraining(series)?",
+    "ascend910b": r"(atlas)?a2",
+    "ascend910_93": r"(atlas)?a3|(ascend)?910c",
+    "ascend950": r"(atlas)?a5|(ascend)?(910_95|950pr|950dt)",
+}
+_MEMBERS = {
+    "ascend310p": r"310p([12457]|3(vir0[1248])?)",
+    "ascend910": r"910(a|proa|prob|premiuma)",
+    "ascend910b": r"910b(1|2|2c|3|4|4-1)",
+    "ascend910_93": r"910_93(62|63|72|81|82|91|92)",
+    "ascend950": r"950\w+|910_95\d+",
+}
+# Members whose published core count is not their family's.
+_VECTOR_CORES = {"910b3": 40, "910b4": 40, "910_9362": 40, "950pr_9579": 56, "950pr_9599": 72}
+
+
+def resolve_soc(name: str | Soc) -> Soc:
+    """Returns the chip that a family, product or chip name stands for, in any case."""
+    if isinstance(name, Soc):
+        return name
+    if not isinstance(name, str):
+        raise TypeError(f"`soc` must be a chip's name such as 'ascend910b', but is {name!r}.")
+    spelling = name.lower().replace(" ", "")
+    model = spelling.removeprefix("ascend")
+    for family, soc in FAMILIES.items():
+        if f"ascend{model}" == family or re.fullmatch(_PRODUCTS[family], spelling):
+            return soc
+        if re.fullmatch(_MEMBERS[family], model):
+            cores = _VECTOR_CORES.get(model, soc.vector_cores)
+            return dataclasses.replace(soc, name=f"Ascend{model.upper()}", vector_cores=cores)
+    raise ValueError(
+        f"`soc` is {name!r}, which is no chip that jax_ascend knows. Name a family "
+        f"({', '.join(FAMILIES)}), a product such as 'Atlas A2', or a chip such as 'Ascend910B3'."
+    )
+
+
+# A user context is local to its thread and part of jit's cache key.
+_ambient = jax.make_user_context(default_value=None)
+
+
+def use_soc(soc: str) -> contextlib.AbstractContextManager[None]:
+    """Sets the chip for the calls in a `with` block that name none themselves.
+
+    The setting is local to the thread. A jitted function is traced again for each chip.
+
+    >>> import jax.numpy as jnp, jax_ascend as ja
+    >>> with ja.use_soc("Atlas A2"):
+    ...     ja.plan(ja.exp, jnp.ones(3)).soc
+    'ascend910b'
+    """
+    return _ambient(resolve_soc(soc))
+
+
+def ambient_soc() -> Soc | None:
+    """The chip of the innermost `use_soc`, if any."""
+    return _ambient.value

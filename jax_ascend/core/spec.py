@@ -1,0 +1,176 @@
+"""The static description of a tensor: all that a contract may look at."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jax_ascend.core import storage_formats
+from jax_ascend.core.checks import ACLNN, Shape
+from jax_ascend.core.display import type_text
+from jax_ascend.core.dtypes import DTYPES, E8M0, array_dtype_name
+from jax_ascend.core.soc import Soc
+from jax_ascend.core.storage_formats import TILED_FORMATS, UNSPECIFIED_FORMATS
+from jax_ascend.core.views import View, row_major_strides
+
+BAD_VIEW = ACLNN.reporting("561103")
+
+
+class Layout(NamedTuple):
+    """The static half of a `Tensor`. `None` leaves the view or the dtype to the storage."""
+
+    view: View | None = None
+    format: str = "ND"
+    dtype: str | None = None
+    soc: Soc | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """An argument or a result. Its `shape` counts words where `dtype` is packed."""
+
+    name: str
+    shape: Shape
+    dtype: str
+    storage_shape: Shape
+    storage_dtype: np.dtype
+    layout: Layout
+    is_tensor: bool = False
+
+    @classmethod
+    def of(cls, name: str, storage: Any, layout: Layout | None = None) -> "Spec":
+        """Describes an array, or with `layout` the storage of a `Tensor`."""
+        known = layout or Layout()
+        shape = tuple(storage.shape)
+        dtype = np.dtype(storage.dtype).newbyteorder("=")
+        logical = known.dtype or array_dtype_name(dtype)
+        view_shape = known.view.shape if known.view else shape
+        return cls(name, view_shape, logical, shape, dtype, known, is_tensor=layout is not None)
+
+    @classmethod
+    def new(cls, shape: Shape, dtype: str) -> "Spec":
+        """Describes a dense result."""
+        info = DTYPES[dtype]
+        return cls._dense(shape, dtype, info.storage, None if info.is_native else dtype, "ND")
+
+    @classmethod
+    def _dense(
+        cls, shape: Shape, dtype: str, word: np.dtype, declared: str | None, format: str
+    ) -> "Spec":
+        view = View(shape, row_major_strides(shape), 0) if format in TILED_FORMATS else None
+        stored = storage_formats.storage_shape(format, shape, word.itemsize)
+        return cls("result", shape, dtype, stored, word, Layout(view, format, declared))
+
+    @classmethod
+    def packed(cls, shape: Shape, dtype: str) -> "Spec":
+        """Describes a dense result of `shape` elements, packed along the last axis."""
+        per_word = DTYPES[dtype].per_word
+        return cls.new((*shape[:-1], shape[-1] // per_word) if per_word > 1 else shape, dtype)
+
+    def like(self, format: str = "ND") -> "Spec":
+        """Describes a dense result with this shape and dtype, whatever the dtype is."""
+        return self._dense(self.shape, self.dtype, self.storage_dtype, self.layout.dtype, format)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.shape
+
+    @property
+    def format(self) -> str:
+        return self.layout.format
+
+    @property
+    def strides(self) -> Shape:
+        return self.layout.view.strides if self.layout.view else row_major_strides(self.shape)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.layout.view is None or self.layout.view.is_contiguous
+
+    @property
+    def is_strided(self) -> bool:
+        """Whether the storage may hold elements outside the view."""
+        return self.layout.view is not None and self.format not in TILED_FORMATS
+
+    @property
+    def text(self) -> str:
+        """The logical type and shape, and the storage's where that differs."""
+        per_word = DTYPES[self.dtype].per_word if self.dtype in DTYPES else 1
+        elements = (*self.shape[:-1], *[n * per_word for n in self.shape[-1:]])
+        logical = type_text(self.dtype, elements)
+        stored = type_text(self.storage_dtype, self.storage_shape)
+        label = "" if self.format == "ND" else f" {self.format}"
+        return logical + label + ("" if stored == logical else f" in {stored}")
+
+    def check_layout(self) -> None:
+        """Refuses a dtype, a format or a view that does not fit the storage."""
+        if self.layout.dtype:
+            word = DTYPES[self.dtype].storage.name
+            ACLNN.require(
+                self.storage_dtype.name == word or self.storage_dtype.name == self.dtype == E8M0,
+                f"`{self.name}` is declared {self.dtype}, which is stored as {word}, "
+                f"but its storage is {self.storage_dtype}",
+                f"Store it as {word}, as `formats.pack` does",
+            )
+        if self.format in UNSPECIFIED_FORMATS:
+            raise NotImplementedError(f"`{self.name}`: format {self.format} is not implemented.")
+        if self.format in TILED_FORMATS:
+            self._check_tiles()
+        elif self.layout.view and not self.is_empty:
+            low, high = self.layout.view.reach
+            size = math.prod(self.storage_shape)
+            BAD_VIEW.require(
+                low >= 0 and high < size,
+                f"the view of `{self.name}` reaches elements {low} to {high} "
+                f"of a storage that has {size}",
+                "Correct its shape, strides or offset",
+            )
+
+    def _check_tiles(self) -> None:
+        ACLNN.require(
+            storage_formats.can_tile(self.format, self.rank),
+            f"`{self.name}` has rank {self.rank}, which {self.format} cannot hold",
+            "Keep it in ND",
+        )
+        ACLNN.require(
+            self.is_contiguous and self.layout.view and self.layout.view.offset == 0,
+            f"`{self.name}` is a strided view in the tiled format {self.format}",
+            "Take the view in ND, then use `format_cast`",
+        )
+        tiled = storage_formats.storage_shape(self.format, self.shape, self.storage_dtype.itemsize)
+        ACLNN.require(
+            self.storage_shape in (tiled, (math.prod(tiled),)),
+            f"`{self.name}` has storage of shape {list(self.storage_shape)}, "
+            f"but {self.format} stores {list(self.shape)} as {list(tiled)}",
+            "Make it with `format_cast`",
+        )
+
+    def read(self, storage: jax.Array) -> jax.Array:
+        """The logical values in `storage`, dense and row-major."""
+        if self.format in TILED_FORMATS:
+            return storage_formats.from_storage(storage, self.format, self.shape)
+        return self.layout.view.read(storage) if self.layout.view else storage
+
+    def write(self, storage: jax.Array | None, values: jax.Array) -> jax.Array:
+        """The storage that holds `values`. Only a strided view needs the old `storage`."""
+        if self.is_strided:
+            assert self.layout.view is not None and storage is not None
+            return self.layout.view.write(storage, values)
+        return storage_formats.to_storage(values, self.format).reshape(self.storage_shape)
+
+
+def native_order(array: Any) -> Any:
+    """JAX rejects NumPy arrays in the other byte order."""
+    if isinstance(array, np.ndarray) and not array.dtype.isnative:
+        return array.astype(array.dtype.newbyteorder("="))
+    return array

@@ -1,0 +1,95 @@
+"""Storage formats: plain labels, and the private formats that tile their data."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_ascend.core.checks import Shape
+
+PLAIN_FORMATS = {
+    "UNDEFINED": -1,
+    "NCHW": 0,
+    "NHWC": 1,
+    "ND": 2,
+    "HWCN": 16,
+    "NDHWC": 27,
+    "NCDHW": 30,
+    "NC": 35,
+    "NCL": 47,
+}
+TILED_FORMATS = {"NC1HWC0": 3, "FRACTAL_Z": 4, "FRACTAL_NZ": 29}
+UNSPECIFIED_FORMATS = {
+    "NC1HWC0_C04": 12,
+    "NDC1HWC0": 32,
+    "FRACTAL_Z_3D": 33,
+    "FRACTAL_NZ_C0_16": 50,
+    "FRACTAL_NZ_C0_32": 51,
+    "FRACTAL_NZ_C0_2": 52,
+    "FRACTAL_NZ_C0_4": 53,
+    "FRACTAL_NZ_C0_8": 54,
+}
+FORMAT_CODES = PLAIN_FORMATS | TILED_FORMATS | UNSPECIFIED_FORMATS
+_BY_CODE = {code: name for name, code in FORMAT_CODES.items()}
+_TILE_ROWS = 16
+
+
+def format_name(spelling: str | int) -> str:
+    """The name of a format given by name or ACL code. An unknown one comes back as text."""
+    if isinstance(spelling, str):
+        return "FRACTAL_NZ" if spelling.upper() == "NZ" else spelling.upper()
+    if isinstance(spelling, int | np.integer) and not isinstance(spelling, bool):
+        return _BY_CODE.get(int(spelling), str(spelling))
+    raise TypeError(f"`format` must be a name such as 'ND' or an ACL code, but is {spelling!r}.")
+
+
+def can_tile(format: str, rank: int) -> bool:
+    return rank >= 2 if format == "FRACTAL_NZ" else 1 <= rank <= 4
+
+
+class _Tiles:
+    """A tiled format as four steps: pad, split axes into tiles, transpose, and merge."""
+
+    def __init__(self, format: str, shape: Shape, itemsize: int) -> None:
+        c0 = 32 if itemsize == 1 else 16
+        if format == "FRACTAL_NZ":
+            batch = len(shape) - 2
+            self.logical, tile = shape, (*[1] * batch, _TILE_ROWS, c0)
+            order = (*range(batch), batch + 2, batch, batch + 1, batch + 3)
+        else:
+            self.logical = shape if len(shape) == 4 else (1, *shape, 1, 1)[:4]
+            tile = (1, c0, 1, 1) if format == "NC1HWC0" else (_TILE_ROWS, c0, 1, 1)
+            order = (0, 1, 3, 4, 2) if format == "NC1HWC0" else (2, 4, 5, 0, 1, 3)
+        axes = [
+            (-(-size // step), step) if step > 1 else (size,)
+            for size, step in zip(self.logical, tile, strict=True)
+        ]
+        self.order = order
+        self.padded = tuple(map(math.prod, axes))
+        self.split = tuple(size for axis in axes for size in axis)
+        self.moved = tuple(self.split[axis] for axis in order)
+        merged = (math.prod(self.moved[:3]), *self.moved[3:])
+        self.storage = merged if format == "FRACTAL_Z" else self.moved
+
+
+def storage_shape(format: str, shape: Shape, itemsize: int) -> Shape:
+    """The shape in which `format` stores a dense tensor."""
+    return _Tiles(format, shape, itemsize).storage if format in TILED_FORMATS else shape
+
+
+def to_storage(values: jax.Array, format: str) -> jax.Array:
+    """Lays logical values out in `format`, with zero bits as padding."""
+    if format not in TILED_FORMATS:
+        return values
+    tiles = _Tiles(format, values.shape, values.dtype.itemsize)
+    padding = [(0, full - size, 0) for size, full in zip(tiles.logical, tiles.padded, strict=True)]
+    padded = jax.lax.pad(values.reshape(tiles.logical), np.zeros((), values.dtype), padding)
+    return padded.reshape(tiles.split).transpose(tiles.order).reshape(tiles.storage)
+
+
+def from_storage(storage: jax.Array, format: str, shape: Shape) -> jax.Array:
+    """Undoes `to_storage` for a tiled format."""
+    tiles = _Tiles(format, shape, storage.dtype.itemsize)
+    split = jnp.transpose(storage.reshape(tiles.moved), np.argsort(tiles.order).tolist())
+    return split.reshape(tiles.padded)[tuple(map(slice, tiles.logical))].reshape(shape)

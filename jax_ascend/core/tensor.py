@@ -1,0 +1,203 @@
+"""`Tensor`: an array with what aclnn knows about it."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jax_ascend.core.checks import Refusal, Shape
+from jax_ascend.core.display import html_table, type_text
+from jax_ascend.core.dtypes import DTYPES, DTypeLike, keeping_64_bits, resolve_dtype
+from jax_ascend.core.soc import Soc, resolve_soc
+from jax_ascend.core.spec import BAD_VIEW, Layout, Spec, native_order
+from jax_ascend.core.storage_formats import FORMAT_CODES, TILED_FORMATS, format_name
+from jax_ascend.core.views import View, row_major_strides
+
+_STORAGE_KEY = jax.tree_util.GetAttrKey("storage")
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class Tensor:
+    """A pytree that adds a view, a storage format, a logical dtype and a chip to an array.
+
+    `storage` is the only leaf, and the rest is static. A contiguous tensor in a plain format has
+    no static shape: it follows its storage, so it can be sharded, vmapped and scanned over.
+    Whether a view fits its storage is checked when the tensor is used.
+
+    Args:
+      storage: a JAX or NumPy array, or a `jax.ShapeDtypeStruct` for `plan`.
+      shape: the view's shape, by default the storage's. Packed types count words, as in
+        torch_npu. A tiled format needs it, since padding hides it.
+      strides: steps through the flattened storage, in elements. May be zero or negative.
+      offset: the index of the view's first element.
+      format: a name or an ACL code. Plain formats are labels; FRACTAL_NZ, NC1HWC0 and FRACTAL_Z
+        say that `storage` is tiled. `format_cast` makes such tensors.
+      dtype: the logical type where the storage cannot say it: FP4 pairs, HiFloat8 or E8M0 in
+        uint8, INT4 in int32.
+      soc: the chip that the tensor lives on.
+
+    >>> t = Tensor(np.arange(6, dtype=np.int32), shape=(3, 2), strides=(1, 3), soc="Atlas A2")
+    >>> t
+    Tensor(int32[3,2], strides=(1, 3), storage=int32[6], soc=ascend910b)
+    >>> t.dense().tolist()
+    [[0, 3], [1, 4], [2, 5]]
+    """
+
+    __slots__ = ("_layout", "_storage")
+    _layout: Layout
+    _storage: Any
+
+    def __init__(
+        self,
+        storage: Any,
+        *,
+        shape: Sequence[int] | None = None,
+        strides: Sequence[int] | None = None,
+        offset: int = 0,
+        format: str | int = "ND",
+        dtype: DTypeLike = None,
+        soc: str | Soc | None = None,
+    ) -> None:
+        if not isinstance(storage, jax.Array | np.ndarray | np.generic | jax.ShapeDtypeStruct):
+            raise TypeError(
+                f"`storage` must be a JAX or NumPy array, but is a {type(storage).__name__}."
+            )
+        format = format_name(format)
+        if format not in FORMAT_CODES:
+            raise ValueError(f"`format` is {format}, but must be one of {', '.join(FORMAT_CODES)}.")
+        if format in TILED_FORMATS and shape is None:
+            raise ValueError(
+                f"A {format} tensor needs its logical `shape`. To tile plain values, use "
+                f"`format_cast(x, {format!r})`."
+            )
+        view: View | None = _view(storage.shape if shape is None else shape, strides, offset)
+        if view and format not in TILED_FORMATS and _covers(view, storage.shape):
+            storage, view = _reshaped(storage, view.shape), None
+        declared = None if dtype is None else resolve_dtype(dtype).name
+        if declared == storage.dtype.name and DTYPES[declared].is_native:
+            declared = None
+        self._storage = native_order(storage)
+        self._layout = Layout(view, format, declared, None if soc is None else resolve_soc(soc))
+
+    @property
+    def storage(self) -> Any:
+        return self._storage
+
+    @property
+    def shape(self) -> Shape:
+        view = self._layout.view
+        return view.shape if view else tuple(self._storage.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def strides(self) -> Shape:
+        view = self._layout.view
+        return view.strides if view else row_major_strides(self.shape)
+
+    @property
+    def offset(self) -> int:
+        return self._layout.view.offset if self._layout.view else 0
+
+    @property
+    def format(self) -> str:
+        return self._layout.format
+
+    @property
+    def dtype(self) -> np.dtype | str:
+        """The storage's dtype, or the logical type's name where that is another."""
+        return self._layout.dtype or self._storage.dtype
+
+    @property
+    def soc(self) -> str | None:
+        return self._layout.soc.name if self._layout.soc else None
+
+    def dense(self) -> jax.Array:
+        """The view's values as a plain row-major array. Packed types stay packed."""
+        if isinstance(self._storage, jax.ShapeDtypeStruct):
+            raise TypeError("This Tensor holds only a shape and a dtype, so it has no values.")
+        try:
+            spec = Spec.of("storage", self._storage, self._layout)
+            spec.check_layout()
+        except Refusal as refusal:
+            raise refusal.error("Tensor") from None
+        with keeping_64_bits(spec.storage_dtype):
+            return _read(spec, self._storage)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.dense(), dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        if not hasattr(self._storage, "dtype"):  # JAX rebuilds pytrees around placeholders.
+            return f"Tensor({self._storage!r})"
+        shown = [f"{key}={value}" for key, value in self._details().items()]
+        return f"Tensor({', '.join([type_text(self.dtype, self.shape), *shown])})"
+
+    def _repr_html_(self) -> str:
+        rows = {"Tensor": type_text(self.dtype, self.shape), **self._details()}
+        return html_table(rows)
+
+    def _details(self) -> dict[str, object]:
+        """What sets this tensor apart from its bare storage."""
+        stored = type_text(self._storage.dtype, self._storage.shape)
+        details = {
+            "format": self.format != "ND" and self.format,
+            "strides": self.strides != row_major_strides(self.shape) and self.strides,
+            "offset": self.offset,
+            "storage": stored != type_text(self.dtype, self.shape) and stored,
+            "soc": self.soc,
+        }
+        return {key: value for key, value in details.items() if value}
+
+    def tree_flatten_with_keys(self) -> tuple[tuple[tuple[Any, Any]], Layout]:
+        return ((_STORAGE_KEY, self._storage),), self._layout
+
+    def tree_flatten(self) -> tuple[tuple[Any], Layout]:
+        return (self._storage,), self._layout
+
+    @classmethod
+    def tree_unflatten(cls, layout: Layout, leaves: Sequence[Any]) -> "Tensor":
+        tensor = object.__new__(cls)
+        (tensor._storage,), tensor._layout = leaves, layout
+        return tensor
+
+
+_read = jax.jit(Spec.read, static_argnums=0)
+
+
+def _view(shape: Sequence[int], strides: Sequence[int] | None, offset: int) -> View:
+    shape = _integers("shape", shape)
+    strides = row_major_strides(shape) if strides is None else _integers("strides", strides)
+    if min(shape, default=0) < 0:
+        raise ValueError(f"`shape` is {shape}, but no extent may be negative.")
+    if len(strides) != len(shape):
+        reason = f"`strides` is {strides} for shape {shape}"
+        raise Refusal(BAD_VIEW, reason, "Give one stride per axis").error("Tensor")
+    return View(shape, strides, *_integers("offset", [offset]))
+
+
+def _integers(argument: str, values: Sequence[int]) -> Shape:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise TypeError(f"`{argument}` must hold static integers, but is {values!r}.") from None
+
+
+def _covers(view: View, storage_shape: Shape) -> bool:
+    """Whether the view is the whole storage, in order."""
+    same_size = math.prod(view.shape) == math.prod(storage_shape)
+    return view.offset == 0 and view.is_contiguous and same_size
+
+
+def _reshaped(storage: Any, shape: Shape) -> Any:
+    if storage.shape == shape:
+        return storage
+    if isinstance(storage, jax.ShapeDtypeStruct):
+        return jax.ShapeDtypeStruct(shape, storage.dtype)
+    with keeping_64_bits(storage.dtype):
+        return storage.reshape(shape)
