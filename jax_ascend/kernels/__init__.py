@@ -1,0 +1,1 @@
+"""Pure functions of dense arrays. They assume that a contract has checked the call."""

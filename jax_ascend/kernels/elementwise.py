@@ -1,0 +1,71 @@
+"""The arithmetic of `exp` and `addcdiv`, and the casts around it. All are differentiable."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_ascend.core.dtypes import DTYPES
+from jax_ascend.numerics import exact
+
+_HALVES = ("float16", "bfloat16")
+
+
+def cast(x: jax.Array, dtype: str) -> jax.Array:
+    """aclnn's Cast, whose rounding the next cast does not undo."""
+    if x.dtype.name == dtype:
+        return x
+    if x.dtype.name in _HALVES or (dtype in _HALVES and x.dtype != jnp.float64):
+        x = x.astype(jnp.float32)  # Integers reach the half types this way too.
+    if dtype in _HALVES and x.dtype == jnp.float32:
+        return _narrow(x, dtype)
+    return lax.convert_element_type(x, DTYPES[dtype].storage)
+
+
+def exp(x: jax.Array, result: str) -> jax.Array:
+    return cast(jnp.exp(cast(x, "float32" if result in _HALVES else result)), result)
+
+
+def addcdiv(x: jax.Array, top: jax.Array, bottom: jax.Array, value: jax.Array) -> jax.Array:
+    """`(top / bottom) * value + x` for tensors of one dtype. The chip fuses the last two steps."""
+    dtype = x.dtype.name
+    x, top, bottom = jnp.broadcast_arrays(x, top, bottom)
+    if dtype == "int64":
+        return lax.div(top, bottom) * value + x
+    if dtype == "float64":
+        return _quotient(top, bottom) * value + x
+    x, top, bottom, value = (cast(a, "float32") for a in (x, top, bottom, value))
+    return cast(_quotient(top, bottom) * value + x, dtype)
+
+
+def host_scalar(value: Any, dtype: str) -> Any:
+    """Converts a Python or NumPy number to `dtype` as aclnn does. A JAX array is left as it is."""
+    if isinstance(value, jax.Array):
+        return value
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise TypeError(f"addcdiv: `value` is {value}, which int64 cannot hold. Pass a float.")
+    number = np.asarray(0 if np.iscomplexobj(value) else value)
+    with np.errstate(all="ignore"):
+        if dtype == "bfloat16":
+            number = number.astype(np.float32)
+        return number.astype(DTYPES[dtype].storage)
+
+
+@jax.custom_jvp
+def _quotient(top: jax.Array, bottom: jax.Array) -> jax.Array:
+    return exact.divide(top, bottom)
+
+
+@_quotient.defjvp
+def _quotient_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    return _quotient(*primals), jax.jvp(lax.div, primals, tangents)[1]
+
+
+def _round(x: jax.Array, dtype: str) -> jax.Array:
+    return exact.narrow(x, jnp.dtype(dtype))
+
+
+_narrow = jax.custom_jvp(_round, nondiff_argnums=(1,))
+_narrow.defjvp(lambda dtype, x, dx: (_narrow(x[0], dtype), dx[0].astype(dtype)))

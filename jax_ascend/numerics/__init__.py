@@ -1,0 +1,1 @@
+"""Arithmetic whose every bit is specified, and what it takes to keep XLA to that."""

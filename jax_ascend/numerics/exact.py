@@ -1,0 +1,104 @@
+"""Single float32 operations, each rounded once to nearest even, on every platform.
+
+Written plainly, these are fused, regrouped or turned into reciprocals by XLA. Here subnormal
+operands and results count as zero, as they do on XLA's CPU and TPU back ends and in Ascend's
+divider. `subnormals.py` is for the steps that must keep them.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike, DTypeLike
+
+from jax_ascend.numerics import corrected
+from jax_ascend.numerics.bits import (
+    INFINITY,
+    MAGNITUDE,
+    QUIET_NAN,
+    from_bits,
+    shift_to_nearest_even,
+    tied,
+    to_bits,
+)
+
+
+def widen(x: jax.Array) -> jax.Array:
+    """A float16, bfloat16 or float32 array as float32, with every bit kept."""
+    if x.dtype == jnp.bfloat16:
+        return from_bits(to_bits(x).astype(jnp.int32) << 16)
+    return x.astype(jnp.float32)
+
+
+def narrow(x: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """Rounds float32 to `dtype`, in a way that a later widening cannot cancel."""
+    if dtype == jnp.bfloat16:
+        bits = to_bits(x)
+        bits = jnp.where(bits & MAGNITUDE > INFINITY, QUIET_NAN, bits)
+        return from_bits(shift_to_nearest_even(bits, 16), dtype)
+    return tied(x.astype(dtype))
+
+
+def round_to(x: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """The float32 value of `x` rounded to `dtype`."""
+    return widen(narrow(x, dtype))
+
+
+def add(a: ArrayLike, b: ArrayLike) -> jax.Array:
+    """`a + b`. For a product plus a term, use `multiply_add`."""
+    return _flushing(jnp.add, a, b)
+
+
+def subtract(a: ArrayLike, b: ArrayLike) -> jax.Array:
+    return _flushing(jnp.subtract, a, b)
+
+
+def multiply(a: ArrayLike, b: ArrayLike) -> jax.Array:
+    return _flushing(jnp.multiply, a, b)
+
+
+def settled(product: jax.Array) -> jax.Array:
+    """A product that the code generator cannot fuse with the addition that follows."""
+    return jnp.where(product == product, product, np.float32("nan"))
+
+
+def multiply_add(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> jax.Array:
+    """`(a * b) + c`, rounded twice."""
+    return add(settled(multiply(a, b)), c)
+
+
+def divide(a: ArrayLike, b: ArrayLike) -> jax.Array:
+    def on_cpu(a: jax.Array, b: jax.Array) -> jax.Array:
+        # A divisor that is a constant or a broadcast would become a reciprocal.
+        return a / tied(b, a)
+
+    if getattr(a, "dtype", None) == jnp.float64:  # No platform approximates this one.
+        return tied(on_cpu(jnp.asarray(a), jnp.asarray(b)))
+    operands = jnp.broadcast_arrays(*_float32(a, b))
+    return tied(_by_platform(on_cpu, corrected.divide, *operands))
+
+
+def square_root(x: jax.Array) -> jax.Array:
+    return tied(_by_platform(jnp.sqrt, corrected.square_root, x))
+
+
+def _float32(*operands: ArrayLike) -> list[jax.Array]:
+    return [jnp.asarray(operand, jnp.float32) for operand in operands]
+
+
+def _flushing(operation: Callable[..., jax.Array], a: ArrayLike, b: ArrayLike) -> jax.Array:
+    def flush(x: jax.Array) -> jax.Array:
+        return _by_platform(lambda x: x, corrected.flush, x)
+
+    x, y = map(flush, _float32(a, b))
+    rank = max(x.ndim, y.ndim)
+    return tied(flush(operation(lax.broadcast_to_rank(x, rank), lax.broadcast_to_rank(y, rank))))
+
+
+def _by_platform(
+    on_cpu: Callable[..., jax.Array], elsewhere: Callable[..., jax.Array], *operands: jax.Array
+) -> jax.Array:
+    """Chosen when the program is lowered, so one trace serves every platform."""
+    return lax.platform_dependent(*operands, cpu=on_cpu, default=elsewhere)
