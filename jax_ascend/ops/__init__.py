@@ -1,0 +1,1 @@
+"""The operators. Each module holds signatures, contracts and the call into a kernel."""
