@@ -1,0 +1,115 @@
+"""The options that spell out an operator call, shared by `run`, `check` and `compare`."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from jax_ascend.cli.values import is_none, parse_value
+from jax_ascend.core.dtypes import DTYPES
+from jax_ascend.core.soc import resolve_soc
+from jax_ascend.core.tensor import Tensor
+from jax_ascend.files.notation import looks_like_type, parse_type, shape_in_words
+from jax_ascend.files.retyping import stored_shape
+from jax_ascend.files.sources import Source, blaming
+from jax_ascend.ops.arguments import Kind
+from jax_ascend.ops.dispatch import Operator, find_operator
+
+
+class Invocation(NamedTuple):
+    """A call, ready for `operator.function(*args, **kwargs)`, and the files that it came from."""
+
+    operator: Operator
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]  # Has `soc` if --soc was given.
+    paths: tuple[Path, ...]
+
+
+def add_call_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("op", metavar="OP", help="an operator, such as dynamic_quant")
+    parser.add_argument(
+        "inputs",
+        metavar="INPUT",
+        nargs="*",
+        help="its arguments in order; a tensor is FILE, FILE:NAME or 'FILE:bf16[4,64]'",
+    )
+    parser.add_argument("--soc", metavar="CHIP", help="such as ascend910b or Ascend910B3")
+    parser.add_argument(
+        "--set",
+        metavar="NAME=VALUE",
+        action="append",
+        default=[],
+        dest="settings",
+        help="an argument by name: a number, a word, a list, None or a tensor; may be repeated",
+    )
+
+
+def read_call(arguments: argparse.Namespace, *, shapes_only: bool = False) -> Invocation:
+    """Parses the call and loads its tensors.
+
+    A tensor is a plain array unless its file or type says more than an array can. With
+    `shapes_only` no data is read, and a type such as `bf16[4,64]` may stand for a file.
+    """
+    operator = find_operator(arguments.op)
+    chip = {} if arguments.soc is None else {"soc": arguments.soc}
+    if chip:
+        resolve_soc(arguments.soc)
+    settings = _settings(arguments.settings)
+    operator.bind(*arguments.inputs, **settings)
+    positional = dict(zip(operator.parameters, arguments.inputs, strict=False))
+
+    values: dict[str, Any] = {}
+    sources = {}
+    for name, text in (positional | settings).items():
+        parameter = operator.parameters[name]
+        if parameter.kind != Kind.TENSOR or is_none(text):
+            values[name] = parse_value(parameter, text)
+        elif not looks_like_type(text) or os.path.exists(text):
+            sources[name] = Source.find(text)
+        elif shapes_only or name == "out":
+            values[name] = _plain_if_possible(_outline(text))
+        else:
+            raise ValueError(f"`{name}` is {text}, which has no data. Name a file, or use `check`.")
+    # Data comes last, so that a slip in any argument is reported at once.
+    for name, source in sources.items():
+        tensor = source.outline() if shapes_only else source.load()
+        values[name] = tensor if source.entry.is_labelled else _plain_if_possible(tensor)
+    return Invocation(
+        operator,
+        tuple(values[name] for name in positional),
+        {name: values[name] for name in settings} | chip,
+        tuple(source.path for source in sources.values()),
+    )
+
+
+def _settings(assignments: list[str]) -> dict[str, str]:
+    settings: dict[str, str] = {}
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        if not equals:
+            raise ValueError(f"--set takes NAME=VALUE, but was given {assignment!r:.60}.")
+        if name == "soc":
+            raise ValueError("Name the chip with --soc, not with --set.")
+        if name in settings:
+            raise ValueError(f"--set gives `{name}` twice. Keep one.")
+        settings[name] = text
+    return settings
+
+
+def _outline(text: str) -> Tensor:
+    with blaming(text):
+        type = parse_type(text)
+        if type.shape is None:
+            raise ValueError(f"a type needs its shape, as in '{type.dtype}[4,64]'.")
+        info, format = DTYPES[type.dtype], type.format or "ND"
+        shape = shape_in_words(type.shape, type.dtype)
+        storage = jax.ShapeDtypeStruct(stored_shape(shape, info, format), info.storage)
+        return Tensor(storage, shape=shape, format=format, dtype=type.dtype)
+
+
+def _plain_if_possible(tensor: Tensor) -> Any:
+    """Operators infer more from a `Tensor` than torch_npu does from the same bytes."""
+    is_plain = tensor.format == "ND" and not isinstance(tensor.dtype, str)
+    return tensor.storage if is_plain else tensor
