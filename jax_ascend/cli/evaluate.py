@@ -1,0 +1,63 @@
+"""Measure what each quantisation scheme costs a language model in accuracy."""
+
+import argparse
+import json
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", help="a Llama, Qwen2 or Qwen3 checkpoint: a Hub name or a folder"
+    )
+    parser.add_argument(
+        "--text",
+        type=Path,
+        metavar="FILE",
+        help="the text to score (default: a short built-in one)",
+    )
+    parser.add_argument(
+        "--scheme",
+        type=_comma_separated,
+        action="extend",
+        metavar="A,B",
+        help="any of bf16, w8a8, w4a4, fp8, hif8, mxfp8, mxfp4 and w4a8-mx "
+        "(default: all that the chip has)",
+    )
+    parser.add_argument("--soc", metavar="CHIP", help="the chip (default: ascend950)")
+    parser.add_argument(
+        "--max-tokens", type=int, metavar="N", help="score the first N tokens (default: all)"
+    )
+    parser.add_argument(
+        "--window", type=int, default=512, metavar="N", help="tokens per window (default: 512)"
+    )
+    parser.add_argument(
+        "--skip",
+        type=_comma_separated,
+        action="extend",
+        default=[],
+        metavar="PATTERNS",
+        help="linear layers to leave unquantised, such as 'down_proj,layers.0.*'",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON, with every layer's SNR")
+    parser.add_argument("--quiet", action="store_true", help="show no progress")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from jax_ascend import llm  # Here, so that the other commands do not load it.
+
+    report = llm.evaluate(
+        arguments.model,
+        text=arguments.text,
+        schemes=arguments.scheme,
+        soc=arguments.soc,
+        max_tokens=arguments.max_tokens,
+        window=arguments.window,
+        skip=arguments.skip,
+        progress=not arguments.quiet,
+    )
+    print(json.dumps(report.to_dict(), indent=2) if arguments.json else report)
+    return 0
+
+
+def _comma_separated(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]

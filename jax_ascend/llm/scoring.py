@@ -1,0 +1,156 @@
+"""The sums behind the figures, for one window of tokens and for a window on each device."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+import jax_ascend as ja
+from jax_ascend.llm import linear
+from jax_ascend.llm.decoder import Model, hidden_states
+from jax_ascend.numerics import exact
+
+# Logits exist for this many tokens of the vocabulary at a time.
+_VOCABULARY_BLOCK = 4096
+_WINDOWS = "windows"
+
+
+class Sums(NamedTuple):
+    """Sums over tokens. `energy` has signal and noise per projection, as `[layers, 2, parts]`."""
+
+    predictions: Any
+    reference_loss: Any
+    loss: Any
+    divergence: Any
+    agreements: Any
+    energy: dict[str, Any]
+
+
+class Windows(NamedTuple):
+    """Token ids `[windows, T]`, of which the first `lengths` are text and the rest padding."""
+
+    tokens: Any
+    lengths: Any
+
+
+def score(
+    reference: Model, model: Model, batches: Iterable[Windows], devices: Sequence[jax.Device]
+) -> Iterator[Sums]:
+    """The sums of each window, in float64. A batch has one window for each device."""
+    mesh = Mesh(np.array(devices), (_WINDOWS,))
+    models = (reference, None if model is reference else model)
+    models = jax.device_put(models, NamedSharding(mesh, PartitionSpec()))
+    for batch in batches:
+        sharded = jax.device_put(batch, NamedSharding(mesh, PartitionSpec(_WINDOWS)))
+        sums, structure = jax.tree.flatten(jax.device_get(_score_batch(mesh, models, sharded)))
+        for window in np.flatnonzero(batch.lengths):
+            yield structure.unflatten([np.asarray(leaf[window], np.float64) for leaf in sums])
+
+
+@jax.jit(static_argnums=0)
+def _score_batch(mesh: Mesh, models: tuple[Model, Model | None], batch: Windows) -> Sums:
+    def on_device(models: tuple[Model, Model | None], own: Windows) -> Sums:
+        sums = _score_window(*models, own.tokens[0], own.lengths[0])
+        return jax.tree.map(lambda total: total[None], sums)
+
+    split = PartitionSpec(_WINDOWS)
+    return jax.shard_map(
+        on_device, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
+    )(models, batch)
+
+
+def _score_window(
+    reference: Model, model: Model | None, tokens: jax.Array, length: jax.Array
+) -> Sums:
+    """Padding comes last and attention is causal, so it changes no token that counts."""
+    positions = jnp.arange(len(tokens), dtype=jnp.int32)
+    probe = None
+    if model is not None and model.scheme.quantises:
+        probe = functools.partial(_energy, model, positions < length)
+    hidden, energy = hidden_states(reference, tokens, probe)
+    readouts = [(hidden, reference.head)]
+    if model is not None:
+        readouts.append((hidden_states(model, tokens)[0], model.head))
+    losses, best, divergence = _read_out(readouts, jnp.roll(tokens, -1))
+
+    def total(per_token: jax.Array) -> jax.Array:
+        return jnp.where(positions < length - 1, per_token.astype(jnp.float32), 0).sum()
+
+    agrees = (best[0] == best[-1]) & ~jnp.isnan(losses[-1])
+    return Sums(length - 1, *map(total, (losses[0], losses[-1], divergence, agrees)), energy)
+
+
+def _energy(
+    model: Model, is_text: jax.Array, key: str, layer: jax.Array, x: jax.Array, y: jax.Array
+) -> jax.Array:
+    """Signal and noise of one of `model`'s projections, fed the reference's input `x`."""
+    stack = model.projections[key]
+    if not any(stack.is_quantised):
+        return jnp.zeros((2, 0), jnp.float32)
+    x = exact.narrow(exact.widen(x), jnp.dtype(model.scheme.dtype))
+    with ja.use_soc(model.soc):
+        noisy = stack.at(layer, functools.partial(linear.apply, model.scheme, x=x))
+    signal = exact.widen(y)
+    columns = jnp.stack(
+        [
+            jnp.where(is_text[:, None], values * values, 0).sum(0)
+            for values in (signal, exact.widen(noisy) - signal)
+        ]
+    )
+    parts = jnp.split(columns, model.config.projections[key].splits, axis=1)
+    return jnp.stack([part.sum(1) for part in parts], axis=1)
+
+
+class _Softmax(NamedTuple):
+    """A softmax over the blocks of the vocabulary seen so far, for each token."""
+
+    peak: jax.Array
+    mass: jax.Array  # The sum of exp(logit - peak).
+    best: jax.Array
+
+    def including(self, logits: jax.Array, start: jax.Array) -> "_Softmax":
+        top = logits.max(1)
+        peak = jnp.maximum(self.peak, top)
+        mass = self.mass * jnp.exp(self.peak - peak) + jnp.exp(logits - peak[:, None]).sum(1)
+        best = jnp.where(top > self.peak, start + lax.argmax(logits, 1, jnp.int32), self.best)
+        return _Softmax(peak, mass, best)
+
+
+def _read_out(
+    readouts: Sequence[tuple[jax.Array, jax.Array]], targets: jax.Array
+) -> tuple[list[jax.Array], list[jax.Array], jax.Array]:
+    """Each (hidden, head) pair's loss and best token, and the KL divergence of first from last."""
+    vocabulary = len(readouts[0][1])
+    size = min(_VOCABULARY_BLOCK, vocabulary)
+
+    def add_block(carry: tuple[list[_Softmax], jax.Array], first: jax.Array) -> tuple[Any, None]:
+        before, gap = carry
+        # The last block moves back to fit, and masks what the one before it covered.
+        start = jnp.minimum(first, vocabulary - size)
+        is_new = (start + jnp.arange(size, dtype=jnp.int32) >= first)[None]
+        logits = [
+            linear.float_product(hidden, lax.dynamic_slice_in_dim(head, start, size))
+            for hidden, head in readouts
+        ]
+        masked = [jnp.where(is_new, block, -jnp.inf) for block in logits]
+        after = [seen.including(block, start) for seen, block in zip(before, masked, strict=True)]
+        weights = jnp.exp(masked[0] - after[0].peak[:, None])
+        gap *= jnp.exp(before[0].peak - after[0].peak)
+        return (after, gap + (weights * (logits[0] - logits[-1])).sum(1)), None
+
+    zeros = jnp.zeros(len(targets), jnp.float32)
+    empty = _Softmax(zeros - jnp.inf, zeros, jnp.zeros(len(targets), jnp.int32))
+    firsts = jnp.arange(0, vocabulary, size, dtype=jnp.int32)
+    (softmaxes, gap), _ = lax.scan(add_block, ([empty] * len(readouts), zeros), firsts)
+    log_sums = [softmax.peak + jnp.log(softmax.mass) for softmax in softmaxes]
+    losses = [
+        log_sum - (exact.widen(hidden) * exact.widen(head[targets])).sum(1)
+        for log_sum, (hidden, head) in zip(log_sums, readouts, strict=True)
+    ]
+    divergence = gap / softmaxes[0].mass - (log_sums[0] - log_sums[-1])
+    return losses, [softmax.best for softmax in softmaxes], jnp.maximum(divergence, 0)
