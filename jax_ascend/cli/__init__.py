@@ -5,32 +5,77 @@ Each subcommand is a module with a one-line docstring, `add_arguments(parser)` a
 """
 
 import argparse
+import contextlib
 import importlib
+import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+
+import jax
 
 import jax_ascend
 
 UNUSABLE_INPUT = 2
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
 _COMMANDS = ("demo", "run", "check", "compare", "evaluate")
 # What bad input raises. Anything else is a bug, and keeps its traceback.
 _USER_ERRORS = (ValueError, TypeError, OSError, NotImplementedError, ModuleNotFoundError)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parse(sys.argv[1:] if argv is None else argv)
+    try:
+        with warnings.catch_warnings(), _interrupted_by_sigterm():
+            warnings.showwarning = lambda message, *_: _say(f"warning: {message}")
+            status = arguments.run(arguments)
+            sys.stdout.flush()
+            return status
+    except BrokenPipeError:  # As under `head`. Python would complain again when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except _USER_ERRORS as error:
+        _say(_message(error))
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        _say("Out of memory. Use smaller tensors, or `check`, which allocates nothing.")
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return UNUSABLE_INPUT
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="jax-ascend", description=jax_ascend.__doc__)
     parser.add_argument("--version", action="version", version=jax_ascend.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name in _COMMANDS:
+    chosen = argv[0] if argv and argv[0] in _COMMANDS else None
+    for name in [chosen] if chosen else _COMMANDS:
         module = importlib.import_module(f"{__name__}.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)
         module.add_arguments(command)
-    arguments = parser.parse_args(argv)
-    try:
-        return arguments.run(arguments)
-    except _USER_ERRORS as error:
-        print(f"jax-ascend: {error}", file=sys.stderr)
-        return UNUSABLE_INPUT
-    except KeyboardInterrupt:
-        return 130
+    # Only a parser without subcommands lets options come between the inputs.
+    return command.parse_intermixed_args(argv[1:]) if chosen else parser.parse_args(argv)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}."
+    return str(error)
+
+
+def _say(message: str) -> None:
+    print(f"jax-ascend: {message}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _interrupted_by_sigterm() -> Iterator[None]:
+    """Lets a write that is under way remove its draft, as it does on Ctrl-C."""
+    with contextlib.ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            restore.callback(signal.signal, signal.SIGTERM, previous)
+        yield

@@ -4,19 +4,18 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from jax_ascend.core.dtypes import DTYPES, resolve_dtype
+from jax_ascend.core.dtypes import resolve_dtype
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.files.limits import checked_shape
-from jax_ascend.files.notation import TensorType, known_format
+from jax_ascend.files.notation import TensorType, known_format, shape_in_elements
 
 KEY = "jax_ascend"
 VERSION = 1
 
 
 def type_of(tensor: Tensor) -> TensorType:
-    dtype, shape = str(tensor.dtype), tensor.shape
-    elements = (*shape[:-1], *[words * DTYPES[dtype].per_word for words in shape[-1:]])
-    return TensorType(dtype, elements, tensor.format)
+    dtype = str(tensor.dtype)
+    return TensorType(dtype, shape_in_elements(tensor.shape, dtype), tensor.format)
 
 
 def encode(types: Mapping[str, TensorType]) -> dict[str, str]:

@@ -1,0 +1,64 @@
+"""Apply an operator to tensors in files."""
+
+import argparse
+
+import jax
+import numpy as np
+
+from jax_ascend import files, formats
+from jax_ascend.cli.options import add_call_arguments, read_call
+from jax_ascend.cli.table import table
+from jax_ascend.core.dtypes import DTYPES
+from jax_ascend.core.tensor import Tensor
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_call_arguments(parser)
+    parser.add_argument("-o", "--output", metavar="FILE", help="a .safetensors file to write")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    operator, args, kwargs, paths = read_call(arguments)
+    bound = operator.bind(*args, **kwargs)
+    call = operator.prepare(bound)
+    specs = dict(zip(operator.results, call.recipe.outputs, strict=True))
+    # Plain inputs give plain results, which would forget their logical dtypes.
+    results = {
+        name: Tensor.tree_unflatten(spec.layout, [storage])
+        for (name, spec), storage in zip(specs.items(), jax.tree.leaves(call(bound)), strict=True)
+    }
+    if arguments.output is not None:
+        files.save(arguments.output, results, inputs=paths)
+    rows = [(name, spec.text, _statistics(results[name])) for name, spec in specs.items()]
+    print(f"{operator.name} on {call.soc.name}\n{table(rows)}")
+    if arguments.output is not None:
+        print(f"wrote {arguments.output}")
+    return 0
+
+
+def _statistics(tensor: Tensor) -> str:
+    """The range of the finite values, and a count of the others."""
+    if 0 in tensor.shape:
+        return "empty"
+    values = _values(tensor)
+    finite = np.isfinite(values)
+    notes = []
+    if finite.any():
+        kept = values if finite.all() else values[finite]
+        label, kept = ("magnitudes ", abs(kept)) if np.iscomplexobj(kept) else ("", kept)
+        style = ".6g" if kept.dtype.kind == "f" else "d"
+        notes.append(f"{label}{kept.min().item():{style}} to {kept.max().item():{style}}")
+    if not finite.all():
+        nan = np.count_nonzero(np.isnan(values))
+        counts = {"NaN": nan, "infinite": np.count_nonzero(~finite) - nan}
+        notes += [f"{count} {kind}" for kind, count in counts.items() if count]
+    return ", ".join(notes)
+
+
+def _values(tensor: Tensor) -> np.ndarray:
+    info = DTYPES[str(tensor.dtype)]
+    if not info.is_native:
+        return np.asarray(formats.decode(formats.unpack(tensor), info.name))
+    values = np.asarray(tensor)
+    is_narrow_float = "float" in info.name and values.itemsize < 4
+    return values.astype(np.float32) if is_narrow_float else values
