@@ -62,9 +62,12 @@ class Entry:
     def load(self) -> Tensor:
         self.outline()
         try:
-            return self._around(self.read())
+            storage = self.read()
         except MemoryError:
             raise ValueError(f"its {self.nbytes} bytes do not fit in memory.") from None
+        if self.word.kind == "b":  # XLA assumes that a bool's byte is 0 or 1.
+            np.minimum(storage.view(np.uint8), 1, out=storage.view(np.uint8))
+        return self._around(storage)
 
     def _around(self, storage: Any) -> Tensor:
         return Tensor(storage, shape=self.shape, format=self.format, dtype=self.dtype)
@@ -82,8 +85,6 @@ def read_array(stream: IO[bytes], word: np.dtype, shape: Shape) -> np.ndarray:
         chunk = data[start : start + _CHUNK_BYTES]
         if stream.readinto(chunk.data) != chunk.size:
             raise ValueError(f"the data ends before the {data.size} bytes that its header claims.")
-    if word.kind == "b":  # XLA assumes that a bool's byte is 0 or 1.
-        np.minimum(data, 1, out=data)
     return data.view(word).reshape(shape)
 
 

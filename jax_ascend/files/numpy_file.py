@@ -76,7 +76,10 @@ def _entry(open_stream: _Opener, size: int) -> Entry:
 
 def _read_header(stream: IO[bytes]) -> bytes:
     """NumPy would read the whole header before it applied its own limit."""
-    major, minor = np.lib.format.read_magic(stream)
+    try:
+        major, minor = np.lib.format.read_magic(stream)
+    except ValueError:
+        raise ValueError("it does not start with a whole .npy header. Save it again.") from None
     if major not in (1, 2, 3):
         raise ValueError(f"it has .npy version {major}.{minor}, but only 1 to 3 are read.")
     size = int.from_bytes(stream.read(2 if major == 1 else 4), "little")

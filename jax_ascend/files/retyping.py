@@ -38,8 +38,7 @@ def retype(entry: Entry, declared: TensorType) -> Entry:
     check_data_size(str(declared), math.prod(stored) * info.storage.itemsize, entry.nbytes)
 
     def read() -> np.ndarray:
-        words = entry.read().ravel().view(info.storage).reshape(stored)
-        return words.view(np.uint8) != 0 if info.name == "bool" and words.ndim else words
+        return entry.read().ravel().view(info.storage).reshape(stored)
 
     return Entry(
         info.storage, stored, read, info.name, format, shape, is_labelled=entry.is_labelled

@@ -17,7 +17,7 @@ from jax_ascend.files.entry import Entry, Index
 
 PICKLE_NAME = "/data.pkl"
 # A pickle can share and nest its containers, so a small one may have no end.
-_MAX_DEPTH, _MAX_ITEMS = 32, 2**18
+_MAX_DEPTH, _MAX_ITEMS, _MAX_NAME_LENGTH = 32, 2**18, 1024
 
 
 def index_pt(path: Path, members: list[zipfile.ZipInfo]) -> Index:
@@ -29,7 +29,11 @@ def index_pt(path: Path, members: list[zipfile.ZipInfo]) -> Index:
             limits.check_header_size(member.file_size, limits.MAX_INDEX_BYTES)
     torch = extras.require("torch", "torch")
     tensors = _named_tensors(torch, _unpickle(torch, path))
-    return {name or path.stem: functools.partial(_entry, torch, t) for name, t in tensors.items()}
+    record_sizes = {m.file_size for m in members if m.filename.split("/")[-2:-1] == ["data"]}
+    return {
+        name or path.stem: functools.partial(_entry, torch, tensor, record_sizes)
+        for name, tensor in tensors.items()
+    }
 
 
 def _unpickle(torch: Any, path: Path) -> Any:
@@ -58,6 +62,8 @@ def _named_tensors(torch: Any, root: Any) -> dict[str, Any]:
         if len(keys) > _MAX_DEPTH or visited > _MAX_ITEMS:
             raise ValueError(f"it is over the limit of {_MAX_DEPTH} levels or {_MAX_ITEMS} items.")
         if isinstance(value, torch.Tensor):
+            if sum(map(len, keys)) > _MAX_NAME_LENGTH:
+                raise ValueError(f"a name is over the limit of {_MAX_NAME_LENGTH} characters.")
             if tensors.setdefault(name := ".".join(keys), value) is not value:
                 raise ValueError(f"two of its tensors are both named {name!r:.80}. Rename one.")
         elif isinstance(value, dict | list | tuple):
@@ -68,7 +74,7 @@ def _named_tensors(torch: Any, root: Any) -> dict[str, Any]:
     return tensors
 
 
-def _entry(torch: Any, tensor: Any) -> Entry:
+def _entry(torch: Any, tensor: Any, record_sizes: set[int]) -> Entry:
     info = DTYPES.get(dtype_name(tensor.dtype))
     is_dense = tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
     if info is None or not is_dense or tensor.is_meta:
@@ -77,6 +83,12 @@ def _entry(torch: Any, tensor: Any) -> Entry:
             "unquantised data in a chip's dtypes is read."
         )
     shape = limits.checked_shape(tensor.shape)
+    # When it maps a file, torch lets a storage run on into the next record.
+    if (size := tensor.untyped_storage().nbytes()) not in record_sizes:
+        raise ValueError(
+            f"its storage claims {size} bytes, but the archive has no record of that size. "
+            "The file is damaged."
+        )
 
     def read() -> np.ndarray:
         values = tensor.detach().resolve_conj().resolve_neg()
