@@ -1,0 +1,84 @@
+"""`compare`: rerun, read, explain, measure."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from jax_ascend.comparison.measuring import is_identical, measure
+from jax_ascend.comparison.reading import read
+from jax_ascend.comparison.report import Explanation, Report
+from jax_ascend.comparison.rerun import Rerun
+from jax_ascend.comparison.search import explain
+from jax_ascend.comparison.standards import EDITIONS, LATEST_EDITION
+from jax_ascend.ops.arguments import Operand
+from jax_ascend.ops.dispatch import Operator, find_operator
+
+Dumps = Operand | Sequence[Operand | None] | Mapping[str, Operand | None]
+
+
+def compare(
+    op: Callable[..., Any] | str,
+    /,
+    *args: Any,
+    actual: Dumps,
+    edition: int = LATEST_EDITION,
+    **kwargs: Any,
+) -> Report:
+    """Runs a call, compares a device's results with it, and looks for the cause of differences.
+
+    Args:
+      op: an operator or its name. Arguments other than the next two go to it.
+      actual: the device's first result, its results in order, or a dict of them by name. Those
+        left out or `None` are not compared.
+      edition: of Huawei's precision standard: 1, 2 or 3.
+
+    Raises:
+      ValueError: a dump cannot be its result in any known dtype or layout.
+      AclnnError: the chip would refuse the call.
+
+    >>> import numpy as np
+    >>> x = np.float16([[1, 2, 3, 4]])
+    >>> report = compare("dynamic_mx_quant", x, actual=np.uint8([[0x24, 0x56]]))
+    >>> report.passed, report.results["y"].differing, report.explanations[0].text
+    (False, 4, 'the two nibbles of each byte swapped')
+    """
+    if edition not in EDITIONS:
+        raise ValueError(f"compare: `edition` is {edition!r}, but must be one of {[*EDITIONS]}.")
+    operator = find_operator(op)
+    dumps = _by_name(operator, actual)
+    call = Rerun(operator, operator.bind(*args, **kwargs))
+    not_compared, readings = {}, {}
+    for name in operator.results:
+        if call.leaves_undefined(name):
+            not_compared[name] = "the chip leaves it undefined in this call"
+        elif dumps.get(name) is None:
+            not_compared[name] = "no dump was given"
+        else:
+            readings[name] = read(dumps[name], call.results[name])
+    if not readings:
+        defined = [name for name in operator.results if not call.leaves_undefined(name)]
+        raise ValueError(
+            f"compare: there is nothing to compare. Give a dump of {' or '.join(defined)}."
+        )
+
+    identical = all(is_identical(r, call.results[name]) for name, r in readings.items())
+    explanations = tuple(
+        Explanation(tuple(f.name for f in faults), "; and ".join(f.text for f in faults))
+        for faults in ([] if identical else explain(call, readings))
+    )
+    results = {
+        name: measure(call, name, reading, EDITIONS[edition], locates=not explanations)
+        for name, reading in readings.items()
+    }
+    return Report(call.op, call.soc.name, edition, results, not_compared, explanations)
+
+
+def _by_name(operator: Operator, actual: Dumps) -> Mapping[str, Any]:
+    known = f"the results of {operator.name} are {', '.join(operator.results)}"
+    if isinstance(actual, Mapping):
+        if unknown := [name for name in actual if name not in operator.results]:
+            raise ValueError(f"compare: a dump is named {unknown[0]!r}, but {known}.")
+        return actual
+    dumps = actual if isinstance(actual, list | tuple) else [actual]
+    if len(dumps) > len(operator.results):
+        raise ValueError(f"compare: there are {len(dumps)} dumps, but {known}.")
+    return dict(zip(operator.results, dumps, strict=False))

@@ -1,0 +1,112 @@
+"""Faults that store the right elements in the wrong places."""
+
+import functools
+import math
+
+import numpy as np
+
+from jax_ascend.comparison import elements
+from jax_ascend.comparison.faults import Fault
+from jax_ascend.comparison.rerun import Expected
+from jax_ascend.core import storage_formats
+from jax_ascend.core.dtypes import keeping_64_bits
+from jax_ascend.core.storage_formats import TILED_FORMATS
+
+_TILE_ROWS = 16
+
+
+def _swap_nibbles(flat: np.ndarray, expected: Expected) -> np.ndarray | None:
+    if not elements.is_packed(expected.dtype) or flat.size != expected.words.size:
+        return None
+    data = elements.flat_bytes(flat)
+    return (data << 4 | data >> 4).view(flat.dtype).reshape(expected.words.shape)
+
+
+def _reverse_words(flat: np.ndarray, expected: Expected) -> np.ndarray | None:
+    return _swap_nibbles(flat.byteswap(), expected) if expected.dtype == "int4" else None
+
+
+def _pair_scales(flat: np.ndarray, expected: Expected) -> np.ndarray | None:
+    if not (expected.is_mx_scale and expected.blocks):
+        return None
+    axis, shape = expected.blocks.axis, expected.words.shape
+    before, pairs, after = shape[:axis], shape[axis], shape[axis + 1 : -1]
+    others = math.prod(before + after)
+    if flat.size not in (others * expected.blocks.count, others * 2 * pairs):
+        return None
+    scales = flat.reshape(math.prod(before), -1, math.prod(after))
+    padded = np.pad(scales, [(0, 0), (0, 2 * pairs - scales.shape[1]), (0, 0)])
+    return padded.reshape(len(scales), pairs, 2, -1).swapaxes(2, 3).reshape(shape)
+
+
+def _clear_spare_scales(flat: np.ndarray, expected: Expected) -> np.ndarray | None:
+    blocks = expected.blocks
+    if not (expected.is_mx_scale and blocks and blocks.count % 2):
+        return None
+    if flat.size != expected.words.size:
+        return None
+    scales = flat.reshape(expected.words.shape).copy()
+    np.moveaxis(scales, blocks.axis, 0)[-1, ..., 1] = 0
+    return scales
+
+
+def _untile(flat: np.ndarray, expected: Expected, narrow: bool = False) -> np.ndarray | None:
+    """Tiles are as wide as `format_cast` makes them, or if `narrow` 32 bytes of 4-byte words."""
+    if not _is_matrix(expected) or (narrow and flat.itemsize != 4):
+        return None
+    *batch, rows, columns = expected.words.shape
+    width = 8 if narrow else 32 if flat.itemsize == 1 else 16
+    strips, height = -(-columns // width), rows + -rows % _TILE_ROWS
+    shape = (math.prod(batch), strips, height, width)
+    if flat.size == math.prod(shape):
+        tiles = flat.reshape(shape)
+    elif flat.size == expected.words.size:  # The tiles at the edges are cut short.
+        inside = (np.arange(strips * width) < columns).reshape(strips, 1, width)
+        inside = inside & (np.arange(height) < rows)[:, None]
+        tiles = np.zeros(shape, flat.dtype)
+        tiles[np.broadcast_to(inside, shape)] = flat
+    else:
+        return None
+    return tiles.swapaxes(1, 2).reshape(*batch, height, strips * width)[..., :rows, :columns]
+
+
+def _transpose(flat: np.ndarray, expected: Expected) -> np.ndarray | None:
+    if not _is_matrix(expected) or flat.size != expected.words.size:
+        return None
+    *batch, rows, columns = expected.words.shape
+    return flat.reshape(*batch, columns, rows).swapaxes(-1, -2)
+
+
+def tile(flat: np.ndarray, expected: Expected) -> np.ndarray | None:
+    """Row-major values in the tiled format that a result should have."""
+    spec = expected.spec
+    if spec.format not in TILED_FORMATS or flat.size != spec.size:
+        return None
+    with keeping_64_bits(flat.dtype):
+        tiles = storage_formats.to_storage(flat.reshape(spec.shape), spec.format)  # type: ignore[arg-type]
+    return np.asarray(tiles).reshape(expected.words.shape)
+
+
+def _is_matrix(expected: Expected) -> bool:
+    is_tiled = expected.spec.format in TILED_FORMATS
+    return expected.words.ndim >= 2 and not is_tiled and not expected.is_mx_scale
+
+
+# These may change the number of words, so they can fit a dump that is too long or too short.
+ARRANGEMENTS = (
+    Fault("layout=nz", "FRACTAL_NZ tiles in place of ND rows", undo=_untile),
+    Fault(
+        "layout=nz8",
+        "FRACTAL_NZ tiles of 8 words a row in place of ND rows",
+        undo=functools.partial(_untile, narrow=True),
+    ),
+    Fault("layout=nd", "ND rows in place of the tiled format", undo=tile),
+    Fault("layout=transposed", "the last two axes swapped", undo=_transpose),
+    Fault("flat_scales", "MX scales flat, one per block, in place of paired", undo=_pair_scales),
+)
+LAYOUT_FAULTS = (
+    *ARRANGEMENTS,
+    Fault("nibbles=swapped", "the two nibbles of each byte swapped", undo=_swap_nibbles),
+    Fault("nibbles=reversed", "the first int4 highest in each int32", undo=_reverse_words),
+    Fault("spare_scales", "the spare slot after an odd MX block not 0", undo=_clear_spare_scales),
+)

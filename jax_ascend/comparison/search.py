@@ -1,0 +1,110 @@
+"""Finding every smallest set of faults that reproduces a dump."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from jax_ascend.comparison import elements
+from jax_ascend.comparison.arithmetic import ARITHMETIC_FAULTS
+from jax_ascend.comparison.casts import Cast
+from jax_ascend.comparison.faults import Fault
+from jax_ascend.comparison.freedoms import FREEDOMS
+from jax_ascend.comparison.hypothesis import Hypothesis
+from jax_ascend.comparison.layouts import LAYOUT_FAULTS
+from jax_ascend.comparison.reading import Reading
+from jax_ascend.comparison.rerun import Rerun, Words
+from jax_ascend.core.errors import AclnnError
+
+_MOST_FAULTS = 2  # Besides a freedom, and a layout that the dump's shape shows.
+_NAN_BITS = Fault("nan_bits", "NaNs with another sign or payload, which is no fault")
+
+Faults = tuple[Fault, ...]
+
+
+def explain(call: Rerun, readings: Mapping[str, Reading]) -> list[Faults]:
+    """Faults of arithmetic are done to the call and those of layout undone in the dump."""
+    dumps = {name: reading.words for name, reading in readings.items() if reading.words.size}
+    shown = tuple(dict.fromkeys(r.layout for r in readings.values() if r.layout))
+    freedom, hypotheses = FREEDOMS.get(call.op), _Hypotheses(call)
+    found: list[Faults] = []
+
+    def is_new(faults: Faults) -> bool:
+        return not any(set(known) <= set(faults) for known in found)
+
+    with np.errstate(all="ignore"):
+        # A screen is trusted only where it lets the operator's own results through.
+        own = {name: call.results[name].words for name in dumps}
+        screen = freedom if freedom and freedom.screens else None
+        if screen and not screen.allows(Hypothesis(call), own):
+            screen = None
+        for faults in _combinations(call):
+            if not is_new(faults) or (hypothesis := hypotheses.of(faults)) is None:
+                continue
+            versions = list(_undone(call, dumps, faults))
+            if screen:
+                versions = [version for version in versions if screen.allows(hypothesis, version)]
+            if any(map(hypothesis.gives, versions)):
+                found.append(faults)
+            elif (
+                freedom
+                and is_new(with_freedom := (*faults, freedom.fault))
+                and any(screen or freedom.allows(hypothesis, version) for version in versions)
+            ):
+                found.append(with_freedom)
+    return [(*shown, *faults) or (_NAN_BITS,) for faults in sorted(found, key=len)]
+
+
+def _combinations(call: Rerun) -> Iterator[Faults]:
+    faults = [*LAYOUT_FAULTS, *(fault for source in ARITHMETIC_FAULTS for fault in source(call))]
+    for count in range(_MOST_FAULTS + 1):
+        for chosen in itertools.combinations(faults, count):
+            if len({fault.kind for fault in chosen}) == count:
+                yield chosen
+
+
+def _undone(call: Rerun, dumps: Words, faults: Faults) -> Iterator[Words]:
+    """The dumps with faults of layout undone. A fault may be in any results that it fits."""
+    if not faults:
+        yield dumps
+        return
+    undo = faults[0].undo
+    if undo is None:
+        yield from _undone(call, dumps, faults[1:])
+        return
+    changed = {}
+    for name, words in dumps.items():
+        expected = call.results[name]
+        undone = undo(words.reshape(-1), expected)
+        if undone is not None and not elements.same_elements(undone, words, expected.dtype):
+            changed[name] = undone
+    for count in range(1, len(changed) + 1):
+        for some in itertools.combinations(changed.items(), count):
+            yield from _undone(call, {**dumps, **dict(some)}, faults[1:])
+
+
+class _Hypotheses:
+    """Runs each variant of a call once."""
+
+    def __init__(self, call: Rerun) -> None:
+        self._call = call
+        self._variants: dict[Faults, Rerun | None] = {(): call}
+
+    def of(self, faults: Faults) -> Hypothesis | None:
+        """`None` if no chip would run the call with these faults."""
+        key = tuple(fault for fault in faults if fault.arguments)
+        if key not in self._variants:
+            self._variants[key] = self._variant(key)
+        variant = self._variants[key]
+        cast = Cast(**{name: value for fault in faults for name, value in fault.cast.items()})
+        return Hypothesis(variant, cast) if variant else None
+
+    def _variant(self, faults: Faults) -> Rerun | None:
+        changes = {name: value for fault in faults for name, value in fault.arguments.items()}
+        if "scale_alg" in changes and "max_low_bound" in self._call.arguments:
+            changes["max_low_bound"] = 0.0  # Only one rule takes a bound.
+        try:
+            variant = self._call.changed(**changes)
+        except (AclnnError, NotImplementedError):
+            return None
+        return variant if variant.specs == self._call.specs else None
