@@ -8,6 +8,7 @@ from pathlib import Path
 
 MAGIC = b"PK\x03\x04", b"PK\x05\x06"
 _MAX_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}  # Deflate can do no better.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, UnicodeDecodeError)
 
 
 @contextlib.contextmanager
@@ -17,7 +18,7 @@ def open_archive(path: Path) -> Iterator[zipfile.ZipFile]:
         try:
             with zipfile.ZipFile(stream) as archive:
                 yield archive
-        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
+        except _DAMAGE as error:
             raise ValueError(f"the zip archive is damaged or cut short ({error!s:.120}).") from None
 
 

@@ -65,7 +65,7 @@ def _entry(open_stream: _Opener, size: int) -> Entry:
 
     def read() -> np.ndarray:
         with open_stream() as stream:
-            stream.seek(start)
+            stream.read(start)  # Seeking would turn off a zip member's checksum.
             array = read_array(stream, word, shape[::-1] if is_fortran else shape)
         if is_swapped:  # Each half of a complex number is swapped on its own.
             array.reshape(-1).view(f"u{array.real.itemsize}").byteswap(inplace=True)

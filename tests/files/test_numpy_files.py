@@ -130,3 +130,11 @@ def test_a_damaged_archive_is_refused(tmp_path):
         (tmp_path / "x.npz").write_bytes(contents)
         with pytest.raises(ValueError, match="zip archive is damaged"):
             files.load("x.npz")
+
+
+def test_a_member_name_that_is_not_text_is_damage(tmp_path):
+    np.savez("x.npz", é=1)
+    path = tmp_path / "x.npz"
+    path.write_bytes(path.read_bytes().replace("é.npy".encode(), b"\xff\xff.npy"))
+    with pytest.raises(ValueError, match="zip archive is damaged"):
+        files.load(path)
