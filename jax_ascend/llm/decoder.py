@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 import jax_ascend as ja
 from jax_ascend.llm import attention, linear
 from jax_ascend.llm.config import Config
+from jax_ascend.llm.indexing import take
 from jax_ascend.llm.linear import Linear
 from jax_ascend.llm.schemes import Scheme
 
@@ -45,10 +46,6 @@ class Stack:
         if flags.all() or not flags.any():
             return quantised() if flags.all() else plain()
         return lax.cond(jnp.asarray(flags)[layer], quantised, plain)
-
-
-def take(stacked: jax.Array, index: jax.Array) -> jax.Array:
-    return stacked[index]
 
 
 @jax.tree_util.register_dataclass
@@ -95,7 +92,7 @@ def _logits(model: Model, tokens: jax.Array) -> jax.Array:
     def one_sequence(ids: jax.Array) -> jax.Array:
         return linear.float_product(hidden_states(model, ids)[0], model.head)
 
-    logits = lax.map(one_sequence, tokens.reshape(-1, tokens.shape[-1]))
+    logits = lax.map(one_sequence, tokens.astype(jnp.int32).reshape(-1, tokens.shape[-1]))
     return logits.reshape(*tokens.shape, -1)
 
 
@@ -109,7 +106,8 @@ def hidden_states(
         return layer(*carry), layer.observations
 
     # An id outside the vocabulary gives NaN rather than another token's logits.
-    embedded = model.embedding.at[tokens].get(mode="fill", wrap_negative_indices=False)
+    is_known = (tokens >= 0) & (tokens < model.config.vocabulary)
+    embedded = jnp.where(is_known[:, None], model.embedding[tokens], jnp.nan)
     with ja.use_soc(model.soc):
         (hidden, residual), observations = lax.scan(
             step, (embedded, embedded), jnp.arange(model.config.layers)
@@ -147,7 +145,9 @@ class _Layer:
         return attention.attend(queries, keys, values, span)
 
     def _norm(self, name: str, x: jax.Array) -> Any:
-        return ja.rms_norm(x, self.model.norms[name][self.index], self.model.config.epsilon)[0]
+        return ja.rms_norm(x, take(self.model.norms[name], self.index), self.model.config.epsilon)[
+            0
+        ]
 
     def _project(self, key: str, x: Any) -> jax.Array:
         use = functools.partial(linear.apply, self.model.scheme, x=x)
@@ -160,7 +160,7 @@ class _Layer:
     ) -> tuple[jax.Array, jax.Array]:
         """Returns the projection's output and the next residual."""
         scheme, epsilon = self.model.scheme, self.model.config.epsilon
-        gamma = self.model.norms[norm][self.index]
+        gamma = take(self.model.norms[norm], self.index)
 
         def use(weights: Linear) -> tuple[jax.Array, jax.Array, Any]:
             is_quantised = weights.scale is not None

@@ -1,6 +1,7 @@
 """The sums behind the figures, for one window of tokens and for a window on each device."""
 
 import functools
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 import jax_ascend as ja
 from jax_ascend.llm import linear
 from jax_ascend.llm.decoder import Model, hidden_states
+from jax_ascend.llm.indexing import take_rows
 from jax_ascend.numerics import exact
 
 # Logits exist for this many tokens of the vocabulary at a time.
@@ -47,9 +49,10 @@ def score(
     models = jax.device_put(models, NamedSharding(mesh, PartitionSpec()))
     for batch in batches:
         sharded = jax.device_put(batch, NamedSharding(mesh, PartitionSpec(_WINDOWS)))
-        sums, structure = jax.tree.flatten(jax.device_get(_score_batch(mesh, models, sharded)))
+        sums = jax.device_get(_score_batch(mesh, models, sharded))
+        sums = jax.tree.map(lambda total: total.astype(np.float64), sums)
         for window in np.flatnonzero(batch.lengths):
-            yield structure.unflatten([np.asarray(leaf[window], np.float64) for leaf in sums])
+            yield jax.tree.map(operator.itemgetter(window), sums)
 
 
 @jax.jit(static_argnums=0)
@@ -82,7 +85,9 @@ def _score_window(
         return jnp.where(positions < length - 1, per_token.astype(jnp.float32), 0).sum()
 
     agrees = (best[0] == best[-1]) & ~jnp.isnan(losses[-1])
-    return Sums(length - 1, *map(total, (losses[0], losses[-1], divergence, agrees)), energy)
+    return Sums(
+        length - 1, total(losses[0]), total(losses[-1]), total(divergence), total(agrees), energy
+    )
 
 
 def _energy(
@@ -134,8 +139,7 @@ def _read_out(
         start = jnp.minimum(first, vocabulary - size)
         is_new = (start + jnp.arange(size, dtype=jnp.int32) >= first)[None]
         logits = [
-            linear.float_product(hidden, lax.dynamic_slice_in_dim(head, start, size))
-            for hidden, head in readouts
+            linear.float_product(hidden, take_rows(head, start, size)) for hidden, head in readouts
         ]
         masked = [jnp.where(is_new, block, -jnp.inf) for block in logits]
         after = [seen.including(block, start) for seen, block in zip(before, masked, strict=True)]

@@ -52,10 +52,12 @@ def _encoding(head: bytes) -> str:
     for mark, encoding in _MARKS.items():
         if head.startswith(mark):
             return encoding
-    if 0 not in head:
+    # UTF-16 with no mark has a zero high byte in every space and Latin letter. A stray NUL
+    # is no sign of it.
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    if max(even, odd) <= max(1, len(head) // 20):
         return "utf-8"
-    # UTF-16 with no mark: spaces, line ends and Latin letters have a high byte of zero.
-    return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
+    return "utf-16-le" if odd > even else "utf-16-be"
 
 
 def _pieces(stream: TextIO, source: str) -> Iterator[str]:

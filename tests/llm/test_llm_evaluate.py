@@ -1,0 +1,168 @@
+"""`evaluate`, from Python and as a command."""
+
+import dataclasses
+import json
+import math
+import os
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+from tiny_checkpoints import IDS, write_checkpoint, write_config, write_tensors, write_tokenizer
+
+from jax_ascend import cli, llm
+from jax_ascend.llm.text import read_text
+
+TEXT = "".join(read_text(None))
+WINDOW, TOKENS = 16, 87  # Five windows and a short one.
+SKIP = "layers.1.mlp.down_proj"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    write_tokenizer(folder)
+    tensors = write_checkpoint(folder)
+    # One huge weight that meets only zeros leaves few codes for the rest of each row.
+    tensors["model.layers.2.input_layernorm.weight"][0] = 0
+    tensors["model.layers.2.self_attn.k_proj.weight"][:, 0] = 30
+    write_tensors(folder, tensors)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def report(folder):
+    return llm.evaluate(folder, schemes="w8a8", max_tokens=TOKENS, window=WINDOW, skip=[SKIP])
+
+
+def test_figures_follow_from_the_logits(folder, report):
+    ids = np.array([IDS[character] for character in TEXT[:96]]).reshape(6, WINDOW)
+    counts = (np.arange(96).reshape(6, WINDOW) < TOKENS)[:, 1:]
+    models = {name: llm.load_model(folder, name, skip=SKIP) for name in ("bf16", "w8a8")}
+    logs = {}
+    for name, model in models.items():
+        logits = np.asarray(model(ids), float)[:, :-1][counts]
+        logs[name] = logits - np.log(np.exp(logits).sum(1, keepdims=True))
+
+    assert (report.tokens, report.predictions) == (TOKENS, TOKENS - 6)
+    assert list(report.schemes) == ["bf16", "w8a8"]
+    for name, result in report.schemes.items():
+        p, q = logs["bf16"], logs[name]
+        loss = -q[np.arange(len(q)), ids[:, 1:][counts]].mean()
+        assert result.perplexity == pytest.approx(np.exp(loss), rel=1e-4)
+        assert result.kl_divergence == pytest.approx((np.exp(p) * (p - q)).sum(1).mean(), rel=1e-3)
+        assert result.top1_agreement == pytest.approx(np.mean(p.argmax(1) == q.argmax(1)))
+        assert result.weight_bytes == models[name].weight_bytes
+    assert 0 < report.schemes["w8a8"].kl_divergence < 0.1
+
+
+def test_snr_finds_the_layer_that_quantises_badly(report):
+    (worst, worst_snr), *others = report.schemes["w8a8"].layer_snr_db.items()
+    assert worst == "model.layers.2.self_attn.k_proj"
+    assert worst_snr < 15
+    ratios = [snr for _, snr in others]
+    assert ratios == sorted(ratios)
+    assert 33 < ratios[0] < ratios[-1] < 45
+    assert len(others) == 3 * 7 - 2
+    assert report.skipped == (f"model.{SKIP}",)
+
+
+def test_snr_is_that_of_int8_on_the_reference_input(folder, report):
+    model = llm.load_model(folder)
+    x = np.asarray(model.embedding, float)[[IDS[character] for character in TEXT[:TOKENS]]]
+    x *= np.asarray(model.norms["input_layernorm"], float)[0] / np.sqrt((x**2).mean(1))[:, None]
+    x = x.astype(ml_dtypes.bfloat16).astype(float)
+    weight = np.asarray(model.projections["qkv"].plain.weight, float)[0, :64]
+
+    def fake(rows):
+        scale = np.abs(rows).max(1, keepdims=True) / 127
+        return np.round(rows / scale) * scale
+
+    signal = x @ weight.T
+    expected = 10 * np.log10((signal**2).sum() / ((fake(x) @ fake(weight).T - signal) ** 2).sum())
+    measured = report.schemes["w8a8"].layer_snr_db["model.layers.0.self_attn.q_proj"]
+    assert expected - 1 < measured < expected  # Rounding to bfloat16 adds a little noise.
+
+
+def test_the_command_gives_the_same_figures_on_four_devices(folder, report, tmp_path):
+    (tmp_path / "text.txt").write_text(TEXT, "utf-16", newline="\r\n")
+    code = """
+import sys
+from jax_ascend import cli
+from jax_ascend.llm import scoring
+
+def spy(*arguments, original=scoring._score_batch):
+    sums = original(*arguments)
+    print("shards", len({str(s.index) for s in sums.loss.addressable_shards}), file=sys.stderr)
+    return sums
+
+scoring._score_batch = spy
+sys.exit(cli.main())
+"""
+    options = f"--scheme bf16,w8a8 --max-tokens {TOKENS} --window {WINDOW} --skip {SKIP} --json"
+    done = subprocess.run(
+        [sys.executable, "-c", code, "evaluate", folder, "--text", "text.txt", *options.split()],
+        env=os.environ
+        | {
+            "JAX_PLATFORMS": "cpu",
+            "JAX_NUM_CPU_DEVICES": "4",
+            "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+        },
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("shards 4") == 2
+    assert "w8a8, windows: 0/6" in done.stderr
+    schemes = json.loads(done.stdout)["schemes"]
+    for name, expected in report.to_dict()["schemes"].items():
+        assert schemes[name].pop("layer_snr_db") == pytest.approx(expected.pop("layer_snr_db"))
+        assert schemes[name] == pytest.approx(expected)
+
+
+def test_by_default_a_scheme_that_cannot_take_the_widths_is_left_out(tmp_path):
+    write_checkpoint(tmp_path, hidden_size=48)
+    write_tokenizer(tmp_path)
+    report = llm.evaluate(tmp_path, text="A short text", soc="ascend310p")
+    assert (list(report.schemes), report.predictions) == (["bf16"], 11)
+    assert "w8a8 cannot quantise self_attn.q_proj, which has 48 inputs" in str(report)
+    assert "ascend310p has no bfloat16" in str(report)
+
+
+def test_text_html_and_json(report):
+    result = report.schemes["w8a8"]
+    for shown in (str(report), report._repr_html_()):
+        assert f"{result.perplexity:.2f}" in shown
+        assert "model.layers.2.self_attn.k_proj" in shown
+    odd = dataclasses.replace(
+        report, model="<b>", schemes={"w8a8": dataclasses.replace(result, perplexity=math.nan)}
+    )
+    assert "<b>" not in odd._repr_html_()
+    assert odd.to_dict()["schemes"]["w8a8"]["perplexity"] is None
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--scheme w9a9", "no scheme 'w9a9'. Choose from bf16, w8a8"),
+        ("--scheme ,", "No scheme is named"),
+        ("--soc ascend910", "ascend910 lacks the scheme"),
+        ("--max-tokens 1", "`max_tokens` is 1"),
+        ("--window 0", "`window` is 0"),
+        ("--text absent.txt", "no text file absent.txt"),
+        ("--text empty.txt", "empty.txt is empty"),
+        ("--text short.txt", "a prediction needs 2"),
+        ("", "the model has only 100 tokens"),
+    ],
+)
+def test_bad_input_is_refused_before_the_weights(options, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_config(tmp_path, vocab_size=100)
+    write_tokenizer(tmp_path)
+    (tmp_path / "empty.txt").touch()
+    (tmp_path / "short.txt").write_text("1")
+    assert cli.main(["evaluate", ".", *options.split()]) == 2
+    assert message in capsys.readouterr().err
