@@ -24,7 +24,7 @@ from jax_ascend.ops.dispatch import find_operator
 _SUM_ULPS = 16  # A relative 1e-6 to 2e-6.
 _EXP_ULPS = {"exp": 4, "exp_": 4, "swiglu": 8}
 _FLOAT32_ULP = 2.0**-23
-_ROWS_AT_ONCE = 16
+_SHIFTS = np.array(sorted(range(-_SUM_ULPS, _SUM_ULPS + 1), key=abs), np.int32)[:, None]
 
 Codes = dict[str, np.ndarray]
 # Gives the codes that depend on the sum, for some rows and an `rstd` for each.
@@ -50,22 +50,33 @@ def _some_rstd_gives(finish: Finish) -> Callable[[Hypothesis, Words], bool]:
             name: elements.codes_of(words, call.specs[name].dtype).reshape(len(rows), -1)
             for name, words in dumps.items()
         }
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            # The last group repeats a row, so that one compiled shape serves all.
-            group = np.minimum(start + np.arange(_ROWS_AT_ONCE), len(rows) - 1)
-            unmatched = np.ones(len(group), bool)
-            for ulps in sorted(range(-_SUM_ULPS, _SUM_ULPS + 1), key=abs):
-                computed = finish(hypothesis, rows[group], _moved(rstd[group], ulps))
-                if "x" in dumps:
-                    computed["x"] = rows[group].astype(dumps["x"].dtype).view(dumped["x"].dtype)
-                wrong = np.zeros(len(group), bool)
-                for name, codes in dumped.items():
-                    ours = computed[name].reshape(len(group), -1)
-                    wrong |= elements.differing(ours, codes[group], call.specs[name].dtype).any(1)
-                unmatched &= wrong
-                if not unmatched.any():
+
+        def matches(group: np.ndarray, ulps: np.ndarray) -> np.ndarray:
+            computed = finish(hypothesis, rows[group], _moved(rstd[group], ulps))
+            if "x" in dumps:
+                computed["x"] = rows[group].astype(dumps["x"].dtype).view(dumped["x"].dtype)
+            wrong = np.zeros(len(group), bool)
+            for name, codes in dumped.items():
+                ours = computed[name].reshape(len(group), -1)
+                wrong |= elements.differing(ours, codes[group], call.specs[name].dtype).any(axis=1)
+            return ~wrong
+
+        # Every batch has as many rows as there are shifts, so that one compiled shape serves all.
+        # The first is one row under every shift, which disposes of most hypotheses.
+        batch = len(_SHIFTS)
+        if not matches(np.zeros(batch, int), _SHIFTS).any():
+            return False
+        for start in range(0, len(rows), batch):
+            group = np.minimum(start + np.arange(batch), len(rows) - 1)
+            matched = np.zeros(batch, bool)
+            for ulps in _SHIFTS:
+                matched |= matches(group, ulps)
+                if matched.all():
                     break
-            else:
+                if np.count_nonzero(~matched) == 1:
+                    matched |= matches(group[~matched].repeat(batch), _SHIFTS).any()
+                    break
+            if not matched.all():
                 return False
         return True
 
@@ -78,7 +89,7 @@ def _rstd(call: Rerun) -> np.ndarray:
     return unrounded.exact_rstd(call, call.remembered(unrounded.norm_input))
 
 
-def _moved(rstd: np.ndarray, ulps: int) -> np.ndarray:
+def _moved(rstd: np.ndarray, ulps: np.ndarray) -> np.ndarray:
     is_ordinary = np.isfinite(rstd) & (rstd > 0)
     return np.where(is_ordinary, (rstd.view(np.int32) + ulps).view(np.float32), rstd)
 

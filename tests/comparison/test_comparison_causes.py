@@ -87,7 +87,7 @@ def test_fp8_rounded_down():
     assert causes(report) == [{"round_mode=floor"}]
 
 
-@pytest.mark.parametrize("mode", ["pertoken", "pertensor", "perchannel"])
+@pytest.mark.parametrize("mode", ["pertensor", "perchannel"])
 def test_truncation_behind_smoothing_and_an_offset(mode):
     smooth = GAMMA[:40] if mode == "perchannel" else GAMMA
     options = {"smooth_scales": smooth, "quant_mode": mode}

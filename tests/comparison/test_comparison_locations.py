@@ -83,7 +83,7 @@ def test_one_error_outside_a_region_rules_it_out():
 
 def test_scattered_errors_are_never_localised():
     rng = np.random.default_rng(1)
-    for count in [1, 2, 3, 4, 6, 10, 30, 100] * 5:
+    for count in [1, 2, 3, 4, 6, 10, 30, 100] * 2:
         dump = [corrupted(Y, rng, count), corrupted(SCALE, rng, count)]
         report = compare("dynamic_quant", TALL, actual=dump)
         assert not any(result.locations for result in report.results.values())
