@@ -1,0 +1,58 @@
+"""The chip that the stand-in plays. It is one for the process, as autograd has its own threads."""
+
+import warnings
+
+from jax_ascend.core.soc import DEFAULT_SOC, Arch, Soc
+
+# For each family, a member with its core count, and the first of its version numbers.
+_IDENTITIES = {
+    "ascend910": ("Ascend910A", 100),
+    "ascend310p": ("Ascend310P3", 200),
+    "ascend910b": ("Ascend910B1", 220),
+    "ascend910_93": ("Ascend910_9381", 250),
+    "ascend950": ("Ascend950PR_9589", 260),
+}
+
+_soc = DEFAULT_SOC
+
+
+class Config:
+    """`torch.npu.config`."""
+
+    _allows_internal_format = False
+
+    @property
+    def allow_internal_format(self) -> bool:
+        return self._allows_internal_format
+
+    @allow_internal_format.setter
+    def allow_internal_format(self, allow: bool) -> None:
+        if allow and _soc.arch == Arch.REGBASE:
+            warnings.warn(f"`allow_internal_format` stays off on {_soc.name}.", stacklevel=2)
+        else:
+            self._allows_internal_format = bool(allow)
+
+
+config = Config()
+
+
+def select(soc: Soc) -> None:
+    """Changes the chip, and puts `config` as that chip starts."""
+    global _soc
+    _soc = soc
+    config.allow_internal_format = soc.arch < Arch.A2
+
+
+def current() -> Soc:
+    return _soc
+
+
+def device_name() -> str:
+    if _soc.name == _soc.family:
+        return _IDENTITIES[_soc.family][0]
+    # Code tells the family by its prefix, which the 950's earlier spelling lacks.
+    return _soc.name.replace("Ascend910_95", "Ascend950PR_95")
+
+
+def version() -> int:
+    return _IDENTITIES[_soc.family][1]

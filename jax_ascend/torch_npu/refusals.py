@@ -1,0 +1,44 @@
+"""Refusals in the form that torch_npu gives them."""
+
+import contextlib
+from collections.abc import Iterator
+
+from jax_ascend.core.checks import Refusal
+from jax_ascend.core.errors import AclnnError, StageName
+from jax_ascend.torch_npu import chip
+
+# Where aclnn's name is not the operator's in camel case.
+_ACLNN_NAMES = {
+    "addcdiv_": "InplaceAddcdiv",
+    "exp_": "InplaceExp",
+    "format_cast": "NpuFormatCast",
+    "format_cast_": "NpuFormatCast",
+    "rotary_mul": "RotaryPositionEmbedding",
+    "swiglu": "SwiGlu",
+}
+
+
+class RefusedError(RuntimeError):
+    """An `AclnnError` as the `RuntimeError` that code written for torch_npu catches."""
+
+    status: int
+    stage: StageName
+
+
+@contextlib.contextmanager
+def as_runtime_errors(name: str) -> Iterator[None]:
+    """Converts the refusals of the operator `name`, and of the checks made on its behalf."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise _converted(name, refusal.error(f"{name} on {chip.current().name}")) from None
+    except AclnnError as error:
+        raise _converted(name, error) from None
+
+
+def _converted(name: str, error: AclnnError) -> RefusedError:
+    aclnn_name = _ACLNN_NAMES.get(name, name.title().replace("_", ""))
+    failed_call = f"call aclnn{aclnn_name} failed, error code is {error.status}\n"
+    converted = RefusedError(f"{'' if error.stage == 'torch' else failed_call}{error}")
+    converted.status, converted.stage = error.status, error.stage
+    return converted
