@@ -1,0 +1,166 @@
+"""Runs a folder's value cases through the torch_npu stand-in.
+
+    python -m validation.standin_conformance FOLDER [--op NAME ...]
+
+Arguments are npu tensors with the case's strides and format, and the call is the one that torch
+code would make. Cases that torch cannot express, in whole or in part, are listed with the reason.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jax_ascend.core.dtypes import DTYPES, TORCH_NPU_BASE, dtype_name
+from jax_ascend.core.storage_formats import FORMAT_CODES, TILED_FORMATS, format_name, storage_shape
+from jax_ascend.ops.arguments import Kind
+from jax_ascend.ops.dispatch import OPERATORS
+from jax_ascend.torch_npu import install
+from validation.cases import Case, CaseTensor, load_cases
+from validation.conformance import Outcome, format_report, outputs_mismatch
+from validation.matching import mismatch
+from validation.oracle import logical_values
+from validation.oracle.dtypes import Array, numpy_dtype
+
+_INTEGER_DIVISION = "torch refuses to divide integers without `out=`, so it was given one"
+_TILED_BYTES = "torch cannot read tiled storage, so the values and the format label were compared"
+
+
+def run_case(case: Case) -> Outcome:
+    if any(stride < 0 for tensor in case.tensors for stride in tensor.strides or ()):
+        return Outcome(case.op, case.id, case.soc, "torch", "skipped", "negative strides")
+    install(case.soc)
+    try:
+        reason = _check(case)
+    except Exception as error:  # One crash must not hide the other cases.
+        reason = f"raised {type(error).__name__}: {error}"
+    return Outcome(case.op, case.id, case.soc, "torch", "failed" if reason else "passed", reason)
+
+
+def adaptation(case: Case) -> str | None:
+    """How the case had to change for torch, if it did."""
+    given = _by_name(case)
+    if case.op == "format_cast" and format_name(given["format"]) in TILED_FORMATS:
+        return _TILED_BYTES
+    if case.op == "addcdiv" and given.get("out") is None:
+        are_integers = all(given[name].dtype.kind in "iub" for name in ("tensor1", "tensor2"))
+        return _INTEGER_DIVISION if are_integers else None
+    return None
+
+
+def to_npu(tensor: CaseTensor) -> Any:
+    import torch
+
+    is_tiled = tensor.format in TILED_FORMATS
+    if tensor.storage is None:  # An `out` that only lends its description.
+        values = np.zeros(tensor.shape if is_tiled else tensor.storage_shape, tensor.dtype)
+    else:
+        values = tensor.dense() if is_tiled else tensor.storage
+    flat = torch.empty(values.size, dtype=getattr(torch, tensor.dtype.name))
+    flat.view(torch.uint8).numpy()[:] = values.ravel().view(np.uint8)
+    if tensor.strides is None:
+        result = flat[tensor.offset :][: np.prod(tensor.shape, dtype=int)].view(tensor.shape)
+        result = result.to("npu")
+    else:
+        result = flat.to("npu").as_strided(tensor.shape, tensor.strides, tensor.offset)
+    return torch.ops.npu.npu_format_cast(result, FORMAT_CODES[tensor.format or "ND"])
+
+
+def to_numpy(tensor: Any) -> Array:
+    import torch
+
+    flat = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.detach().flatten())
+    dtype = numpy_dtype(str(tensor.dtype).removeprefix("torch."))
+    return flat.view(torch.uint8).numpy().view(dtype).reshape(tuple(tensor.shape))
+
+
+def _by_name(case: Case) -> dict[str, Any]:
+    return dict(OPERATORS[case.op].signature.bind(*case.args, **case.kwargs).arguments)
+
+
+def _check(case: Case) -> str | None:
+    import torch
+
+    parameters = OPERATORS[case.op].parameters
+    given = {name: _spelled(parameters[name].kind, value) for name, value in _by_name(case).items()}
+    if case.op == "format_cast":
+        return _format_cast_mismatch(case, given["x"], given["format"])
+    if given.pop("output_rstd", False):
+        for name in given.keys() & {"x", "x1", "x2"}:
+            given[name].requires_grad_()
+    if adaptation(case) == _INTEGER_DIVISION and case.outputs and case.outputs[0]:
+        dtype = getattr(torch, case.outputs[0].dtype.name)
+        given["out"] = torch.empty(0, dtype=dtype, device="npu")
+
+    if hasattr(torch.ops.npu, f"npu_{case.op}"):
+        result = getattr(sys.modules["torch_npu"], f"npu_{case.op}")(**given)
+    else:
+        x, overloads = given.pop("x"), getattr(torch.ops.aten, case.op)
+        out = given.pop("out", None)
+        result = overloads(x, **given) if out is None else overloads.out(x, **given, out=out)
+        if case.op.endswith("_") or out is not None:  # What counts is what was written.
+            result = x if out is None else out
+    results = result if isinstance(result, tuple) else (result,)
+    return outputs_mismatch(case, [to_numpy(each) for each in results])
+
+
+def _spelled(kind: Kind, value: Any) -> Any:
+    """An argument as torch code gives it."""
+    if isinstance(value, CaseTensor):
+        return to_npu(value)
+    if kind == Kind.DTYPE and isinstance(value, str):
+        return TORCH_NPU_BASE + DTYPES[dtype_name(value)].acl_code
+    if kind == Kind.FORMAT:
+        return FORMAT_CODES[format_name(value)]
+    return [value] if kind == Kind.INTS and isinstance(value, int) else value
+
+
+def _format_cast_mismatch(case: Case, x: Any, code: int) -> str | None:
+    """The case gives the result's storage, which must be these values in the format reported."""
+    torch_npu = sys.modules["torch_npu"]
+    result = torch_npu.npu_format_cast(x, code)
+    label, shape = torch_npu.get_npu_format(result).name, tuple(result.shape)
+    if not case.outputs or case.outputs[0] is None:
+        return None
+    expected = case.outputs[0].dense()
+    is_tiled = expected.shape != shape
+    if label != format_name(code) and (is_tiled or label in TILED_FORMATS):
+        return f"format is {label}, expected {format_name(code)}"
+    if storage_shape(label, shape, expected.itemsize) != expected.shape:
+        return f"format is {label}, which is not stored as {expected.shape}"
+    return mismatch(to_numpy(result), logical_values(expected, shape, label))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m validation.standin_conformance",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("folder", type=Path, help="holds <op>.json and <op>.npz")
+    parser.add_argument("--op", nargs="+", action="extend", choices=OPERATORS, metavar="NAME")
+    options = parser.parse_args(argv)
+
+    cases = [c for c in load_cases(options.folder, options.op) if c.has_data and c.status == 0]
+    outcomes = [run_case(case) for case in cases]
+    notes: dict[str, list[str]] = {}
+    for case, outcome in zip(cases, outcomes, strict=True):
+        is_skipped = outcome.verdict == "skipped"
+        if (
+            note := f"not run, since torch has no {outcome.reason}"
+            if is_skipped
+            else adaptation(case)
+        ):
+            notes.setdefault(note, []).append(f"{case.op}/{case.id}")
+    for note, names in notes.items():
+        print(f"{len(names)} cases: {note}:\n  {', '.join(names)}\n")
+    ran = [outcome for outcome in outcomes if outcome.verdict != "skipped"]
+    print(format_report(ran))
+    return 0 if {outcome.verdict for outcome in ran} == {"passed"} else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
