@@ -90,7 +90,8 @@ def test_the_command_gives_the_same_figures_on_four_devices(folder, report, tmp_
     (tmp_path / "text.txt").write_text(TEXT, "utf-16", newline="\r\n")
     code = """
 import sys
-from jax_ascend import cli
+from jax_ascend.cli import evaluate, main
+assert "jax_ascend.llm" not in sys.modules
 from jax_ascend.llm import scoring
 
 def spy(*arguments, original=scoring._score_batch):
@@ -99,7 +100,7 @@ def spy(*arguments, original=scoring._score_batch):
     return sums
 
 scoring._score_batch = spy
-sys.exit(cli.main())
+sys.exit(main())
 """
     options = f"--scheme bf16,w8a8 --max-tokens {TOKENS} --window {WINDOW} --skip {SKIP} --json"
     done = subprocess.run(

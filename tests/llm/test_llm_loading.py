@@ -1,8 +1,5 @@
 """Configurations, checkpoints, storage and refusals. Nothing here runs a decoder."""
 
-import subprocess
-import sys
-
 import jax
 import numpy as np
 import pytest
@@ -13,11 +10,6 @@ from jax_ascend import llm
 from jax_ascend.llm import support
 from jax_ascend.llm.config import parse_config
 from jax_ascend.llm.selection import select, skipped_names
-
-
-def test_the_package_and_its_command_load_no_model_code():
-    code = "import sys, jax_ascend.cli.evaluate; sys.exit('jax_ascend.llm' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize("key", ["rope_type", "type"])
