@@ -67,15 +67,15 @@ class Stage:
     ) -> None:
         self.require(
             value in allowed,
-            f"`{argument}` is {value}, but must be {_either(allowed)}{_clause(when)}",
-            f"Pass `{argument}` as {_either(allowed)}",
+            f"`{argument}` is {value}, but must be {either(allowed)}{_clause(when)}",
+            f"Pass `{argument}` as {either(allowed)}",
         )
 
     def dtype(self, tensor: Described, allowed: Collection[str], when: str = "") -> None:
         self.require(
             tensor.dtype in allowed,
             f"`{tensor.name}` has dtype {tensor.dtype}, "
-            f"but must be {_either(allowed)}{_clause(when)}",
+            f"but must be {either(allowed)}{_clause(when)}",
             f"Convert `{tensor.name}` to {next(iter(allowed))}",
         )
 
@@ -83,7 +83,7 @@ class Stage:
         self.dtype(tensor, [other.dtype], f"like `{other.name}`")
 
     def shape(self, tensor: Described, *allowed: Shape, when: str = "") -> None:
-        wanted = _either([list(shape) for shape in allowed])
+        wanted = either([list(shape) for shape in allowed])
         self.require(
             tensor.shape in allowed,
             f"`{tensor.name}` has shape {list(tensor.shape)}, but must be {wanted}{_clause(when)}",
@@ -99,11 +99,11 @@ class Stage:
         rank = len(tensor.shape)
         too_low = rank < least
         bound = least if too_low else most
+        slack = "" if least == most else " or more" if too_low else " or less"
         self.require(
             not too_low and (most is None or rank <= most),
             f"`{tensor.name}` has rank {rank} (shape {list(tensor.shape)}), "
-            f"but needs rank {bound}{'' if least == most else ' or more' if too_low else ' or less'}"
-            f"{_clause(when)}",
+            f"but needs rank {bound}{slack}{_clause(when)}",
             f"Reshape `{tensor.name}` to rank {bound}",
         )
 
@@ -148,7 +148,7 @@ NULL = Stage("aclnn", status=NULL_ARGUMENT)
 TILING = Stage("tiling", "561002 or 561103")
 
 
-def _either(options: Collection[object]) -> str:
+def either(options: Collection[object]) -> str:
     *rest, last = dict.fromkeys(map(str, options))
     return f"{', '.join(rest)} or {last}" if rest else last
 

@@ -11,6 +11,7 @@ from jax_ascend.core import storage_formats
 from jax_ascend.core.checks import ACLNN, Shape
 from jax_ascend.core.display import type_text
 from jax_ascend.core.dtypes import DTYPES, E8M0, array_dtype_name
+from jax_ascend.core.movement import bit_for_bit
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.storage_formats import TILED_FORMATS, UNSPECIFIED_FORMATS
 from jax_ascend.core.views import View, row_major_strides
@@ -158,15 +159,21 @@ class Spec:
     def read(self, storage: jax.Array) -> jax.Array:
         """The logical values in `storage`, dense and row-major."""
         if self.format in TILED_FORMATS:
-            return storage_formats.from_storage(storage, self.format, self.shape)
-        return self.layout.view.read(storage) if self.layout.view else storage
+            return bit_for_bit(
+                lambda s: storage_formats.from_storage(s, self.format, self.shape), storage
+            )
+        return bit_for_bit(self.layout.view.read, storage) if self.layout.view else storage
 
     def write(self, storage: jax.Array | None, values: jax.Array) -> jax.Array:
         """The storage that holds `values`. Only a strided view needs the old `storage`."""
         if self.is_strided:
-            assert self.layout.view is not None and storage is not None
-            return self.layout.view.write(storage, values)
-        return storage_formats.to_storage(values, self.format).reshape(self.storage_shape)
+            assert self.layout.view is not None
+            assert storage is not None
+            return bit_for_bit(self.layout.view.write, storage, values)
+        if self.format not in TILED_FORMATS:
+            return values
+        tiled = bit_for_bit(lambda v: storage_formats.to_storage(v, self.format), values)
+        return tiled.reshape(self.storage_shape)
 
 
 def native_order(array: Any) -> Any:

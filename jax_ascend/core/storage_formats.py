@@ -79,9 +79,7 @@ def storage_shape(format: str, shape: Shape, itemsize: int) -> Shape:
 
 
 def to_storage(values: jax.Array, format: str) -> jax.Array:
-    """Lays logical values out in `format`, with zero bits as padding."""
-    if format not in TILED_FORMATS:
-        return values
+    """Lays logical values out in a tiled `format`, with zero bits as padding."""
     tiles = _Tiles(format, values.shape, values.dtype.itemsize)
     padding = [(0, full - size, 0) for size, full in zip(tiles.logical, tiles.padded, strict=True)]
     padded = jax.lax.pad(values.reshape(tiles.logical), np.zeros((), values.dtype), padding)
@@ -89,7 +87,7 @@ def to_storage(values: jax.Array, format: str) -> jax.Array:
 
 
 def from_storage(storage: jax.Array, format: str, shape: Shape) -> jax.Array:
-    """Undoes `to_storage` for a tiled format."""
+    """Undoes `to_storage`."""
     tiles = _Tiles(format, shape, storage.dtype.itemsize)
     split = jnp.transpose(storage.reshape(tiles.moved), np.argsort(tiles.order).tolist())
     return split.reshape(tiles.padded)[tuple(map(slice, tiles.logical))].reshape(shape)

@@ -73,11 +73,11 @@ class Tensor:
                 f"A {format} tensor needs its logical `shape`. To tile plain values, use "
                 f"`format_cast(x, {format!r})`."
             )
-        view: View | None = _view(storage.shape if shape is None else shape, strides, offset)
+        view: View | None = _view(tuple(storage.shape) if shape is None else shape, strides, offset)
         if view and format not in TILED_FORMATS and _covers(view, storage.shape):
             storage, view = _reshaped(storage, view.shape), None
         declared = None if dtype is None else resolve_dtype(dtype).name
-        if declared == storage.dtype.name and DTYPES[declared].is_native:
+        if declared and declared == storage.dtype.name and DTYPES[declared].is_native:
             declared = None
         self._storage = native_order(storage)
         self._layout = Layout(view, format, declared, None if soc is None else resolve_soc(soc))

@@ -37,7 +37,7 @@ def rotary_mul(
     mode: str,
     fused: bool,
 ) -> jax.Array:
-    """A `fused` kernel rounds the tables to the dtype of `x`; plain operators round the products."""
+    """A `fused` kernel rounds the tables to the input dtype; plain operators round products."""
     direct, turned = map(exact.widen, rotary_partners(x, mode))
     if rotate is not None:
         turned = jnp.matmul(exact.widen(x), exact.widen(rotate), precision="highest")

@@ -11,8 +11,8 @@ from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.row_blocks import map_row_blocks
 from jax_ascend.kernels.scaling import Factors, Scaling
 from jax_ascend.numerics import exact
-from jax_ascend.numerics.bits import tied
 from jax_ascend.numerics.reductions import extremes
+from jax_ascend.numerics.steering import stored, tied
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +80,7 @@ def per_channel(
         return scaling.encode(exact.widen(smoothed(tied(block, factors.step), factor)), factors)
 
     shared = scaling.factors(*extremes(smoothed(x, smooth), [-2]))
-    per_row = jax.tree.map(lambda f: jnp.broadcast_to(f[..., None, :], x.shape), shared)
+    per_row = jax.tree.map(lambda f: jnp.broadcast_to(stored(f)[..., None, :], x.shape), shared)
     factor = None if smooth is None else jnp.broadcast_to(smooth, x.shape[:-1])
     return map_row_blocks(encode, split, x, factor, per_row), shared.scale, shared.offset
 

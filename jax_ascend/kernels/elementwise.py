@@ -1,5 +1,7 @@
 """The arithmetic of `exp` and `addcdiv`, and the casts around it. All are differentiable."""
 
+import functools
+import math
 from typing import Any
 
 import jax
@@ -7,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_ascend.core.dtypes import DTYPES
+from jax_ascend.core.dtypes import DTYPES, keeping_64_bits
 from jax_ascend.numerics import exact
 
 _HALVES = ("float16", "bfloat16")
@@ -42,15 +44,22 @@ def addcdiv(x: jax.Array, top: jax.Array, bottom: jax.Array, value: jax.Array) -
 
 def host_scalar(value: Any, dtype: str) -> Any:
     """Converts a Python or NumPy number to `dtype` as aclnn does. A JAX array is left as it is."""
-    if isinstance(value, jax.Array):
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.item()
+    elif not isinstance(value, float | int | complex):
         return value
-    if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        raise TypeError(f"addcdiv: `value` is {value}, which int64 cannot hold. Pass a float.")
-    number = np.asarray(0 if np.iscomplexobj(value) else value)
-    with np.errstate(all="ignore"):
-        if dtype == "bfloat16":
-            number = number.astype(np.float32)
-        return number.astype(DTYPES[dtype].storage)
+    return _on_device(value.real, math.copysign(1, value.real), dtype)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _on_device(number: float, sign: float, dtype: str) -> jax.Array:
+    """The transfer costs more than a small call. `sign` keeps 0.0 and -0.0 apart in the cache."""
+    if isinstance(number, int) and not -(2**63) <= number < 2**63:
+        raise TypeError(f"addcdiv: `value` is {number}, which int64 cannot hold. Pass a float.")
+    storage = DTYPES[dtype].storage
+    with np.errstate(all="ignore"), keeping_64_bits(storage), jax.ensure_compile_time_eval():
+        wide = np.asarray(number).astype(np.float32) if dtype == "bfloat16" else np.asarray(number)
+        return jax.device_put(wide.astype(storage))
 
 
 @jax.custom_jvp

@@ -3,33 +3,35 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_ascend.core.dtypes import FP4
+from jax_ascend.core.dtypes import DTYPES, FP4
+from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.mx_scales import NAN_CODE, ScaleRule, flatten_scales, pair_scales
 from jax_ascend.numerics import exact, packing, subnormals
 from jax_ascend.numerics.bits import (
     BIAS,
-    FRACTION_BITS,
+    INFINITY,
     MAGNITUDE,
-    MIN_NORMAL,
+    SIGN,
     bits_of,
+    float_of,
+    fraction_bits_of,
     from_bits,
-    tied,
     to_bits,
+    words_of,
 )
 from jax_ascend.numerics.codecs import MX_ELEMENTS, MX_SCALE
 from jax_ascend.numerics.reductions import peak
+from jax_ascend.numerics.steering import by_row, fresh_copies, stored
 
 BLOCK_SIZE = 32
-
-
-def _same(x: jax.Array) -> jax.Array:
-    return x
+_SMALL_SCALE = 64  # Under larger scales, subnormals play no part.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,67 +45,88 @@ class MxQuantizer:
 
     def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Returns the packed elements and the paired scales."""
-        return self.fused([x], _same, _same)
+        return self.fused([x], lambda careful, x: x, lambda x: x)
 
     def fused(
         self,
-        operands: Sequence[jax.Array],
+        operands: Sequence[Any],
         produce: Callable[..., jax.Array],
         finish: Callable[[jax.Array], jax.Array],
+        is_delicate: jax.Array | None = None,
     ) -> tuple[jax.Array, jax.Array]:
-        """Quantises `finish(produce(*operands))` without ever storing it.
+        """Quantises `finish(produce(careful, *operands))` without ever storing it.
 
-        Both functions work element by element. `finish` must keep magnitudes in order, so that the
-        pass that finds each block's peak can apply it to the peak alone.
+        Both functions work element by element, and `careful` is set for the rows that are marked
+        as delicate. `finish` must keep magnitudes in order, so that the pass that finds each
+        block's peak can apply it to the peak alone.
         """
-        length = operands[0].shape[1]
+        _, *row_shape = jax.tree.leaves(operands)[0].shape
+        length = row_shape[0]
         whole = length - length % self.block_size
-        peaks = []
-        for start, stop in ((0, whole), (whole, length)):
-            if start < stop:
-                part = produce(*(operand[:, start:stop] for operand in operands))
-                peaks.append(peak(_grouped(part, min(self.block_size, stop - start)), 2))
-        scales = self.rule.codes(exact.widen(finish(jnp.concatenate(peaks, 1))))
-        run, run_scales = _runs(scales, length, self.block_size)
-        values = finish(produce(*(tied(operand) for operand in operands)))
-        codes = self._encode(_grouped(values, run), run_scales).reshape(values.shape)
-        return packing.pack(codes, self.dtype), pair_scales(scales, 1)
 
-    def _encode(self, x: jax.Array, scales: jax.Array) -> jax.Array:
+        def peaks(start: int, stop: int) -> jax.Array:
+            part = jax.tree.map(lambda operand: operand[:, start:stop], operands)
+            if is_delicate is None:
+                values = produce(False, *part)
+            else:
+                values = by_row(is_delicate, lambda careful: produce(careful, *part))
+            return peak(_grouped(values, min(self.block_size, stop - start)), 2)
+
+        parts = [
+            peaks(start, stop) for start, stop in ((0, whole), (whole, length)) if start < stop
+        ]
+        scales = stored(self.rule.codes(exact.widen(finish(jnp.concatenate(parts, 1)))))
+        again = next(fresh_copies(operands))
+
+        def elements(careful: bool) -> jax.Array:
+            run, run_scales = _runs(scales, length, self.block_size, careful)
+            values = _grouped(finish(produce(careful, *again)), run)
+            codes = self._encode(values, run_scales, careful)
+            return packing.pack(codes, self.dtype).reshape(len(codes), *row_shape[:-1], -1)
+
+        if len(row_shape) > 1:  # Such rows are too few and too long for a branch to pay.
+            return elements(careful=True), pair_scales(scales, 1)
+        needs_care = _has_small(scales) | (False if is_delicate is None else is_delicate)
+        return by_row(needs_care, elements), pair_scales(scales, 1)
+
+    def _encode(self, x: jax.Array, scales: jax.Array, has_small_scales: bool) -> jax.Array:
         element = MX_ELEMENTS[self.dtype]
-        bits = to_bits(exact.widen(x))
-        magnitude = bits & MAGNITUDE
+        words = to_bits(x if x.dtype == jnp.bfloat16 else exact.widen(x))
+        scales, places = scales.astype(words.dtype), fraction_bits_of(words)
+        magnitude = words & np.iinfo(words.dtype).max
         # Scaling is an addition to the exponent field, which flushes nothing.
-        scaled = jnp.maximum(magnitude + ((BIAS - scales) << FRACTION_BITS), 0)
-        # A zero or a subnormal has just gained a leading 1. Taking that off lowers nothing else.
-        # Under larger scales they round to zero either way.
-        one = from_bits(jnp.where(scales < 64, (BIAS + 1 - scales) << FRACTION_BITS, 0))
-        scaled = jnp.minimum(scaled, to_bits(2 * from_bits(scaled) - one))
+        scaled = jnp.maximum(magnitude + (BIAS - scales << places), 0)
+        if has_small_scales:
+            # A zero or a subnormal has just gained a leading 1. Taking it off lowers nothing else.
+            one = float_of(jnp.where(scales < _SMALL_SCALE, BIAS + 1 - scales << places, 0))
+            scaled = jnp.minimum(scaled, words_of(2 * float_of(scaled) - one, words))
         if self.round_mode == "floor":
-            vanishes = magnitude <= _largest_to_underflow(scales, x.dtype)
-            scaled = jnp.where(vanishes, 0, jnp.maximum(scaled, MIN_NORMAL))
-        invalid = scales == NAN_CODE
-        cleared = invalid | (scales == 0) & self.rule.zero_code_clears
-        limit = jnp.where(cleared, 0, np.int32(bits_of(element.max_value)))
-        sign = bits & jnp.where(invalid, 0, np.int32(-1))
-        return element.encode_in_range(jnp.minimum(scaled, limit), sign, self.round_mode)
+            vanishes = magnitude <= _largest_to_underflow(scales)
+            scaled = jnp.where(vanishes, 0, jnp.maximum(scaled, 1 << places))
+        is_valid = -(scales != NAN_CODE).astype(words.dtype)
+        is_kept = is_valid & -((scales > 0) | (not self.rule.zero_code_clears)).astype(words.dtype)
+        scaled = jnp.minimum(scaled, words_of(element.max_value, words) & is_kept)
+        return element.encode_in_range(scaled, words & is_valid, self.round_mode)
 
 
 def dequantize(x: jax.Array, paired_scales: jax.Array, source: str, target: str) -> jax.Array:
     """Dequantises a block of rows, with the chip's treatment of overflow, NaN and -0."""
-    elements = packing.values(x, source)
-    flat = flatten_scales(to_bits(paired_scales), 1)
-    run, scales = _runs(flat, elements.shape[1], BLOCK_SIZE)
-    lift = jnp.where(scales < 64, np.int32(subnormals.LIFT), 0)
-    lifted = _grouped(elements, run) * MX_SCALE.decode(scales, lift)
-    if target == "float16" or (target == "bfloat16" and source not in FP4):
-        largest = float(jnp.finfo(target).max)
-        # The FP8 kernel merges its lanes by an addition, which loses the sign of a zero.
-        lifted = jnp.where(lifted == lifted, jnp.clip(lifted, -largest, largest), 0)
-    y = subnormals.lower(lifted, lift, jnp.dtype(target))
-    if target != "float32" and source not in FP4:
-        y = from_bits(jnp.where(to_bits(y) << 1 == 0, 0, to_bits(y)), y.dtype)
-    return y.reshape(elements.shape)
+    length, dtype = x.shape[1] * DTYPES[source].per_word, jnp.dtype(target)
+    flat = flatten_scales(paired_scales.view(jnp.uint8), 1)[:, : ceil_div(length, BLOCK_SIZE)]
+
+    def values(careful: bool) -> jax.Array:
+        run, scales = _runs(flat, length, BLOCK_SIZE, careful)
+        elements = _grouped(packing.values(x, source), run)
+        product = subnormals.arithmetic(careful).multiply(elements, MX_SCALE.decode(scales))
+        if target == "float16" or (target == "bfloat16" and source not in FP4):
+            product = _saturate(product, dtype)
+        y = exact.narrow(product, dtype)
+        if target != "float32" and source not in FP4:
+            # The FP8 kernel merges its lanes by an addition, which loses the sign of a zero.
+            y = from_bits(jnp.where(to_bits(y) << 1 == 0, 0, to_bits(y)), dtype)
+        return y.reshape(len(x), length)
+
+    return by_row(_has_small(flat), values)
 
 
 def scale_blocks(elements: jax.Array, paired_scales: jax.Array) -> jax.Array:
@@ -112,20 +135,38 @@ def scale_blocks(elements: jax.Array, paired_scales: jax.Array) -> jax.Array:
     return (_grouped(elements, run) * MX_SCALE.decode(scales)).reshape(elements.shape)
 
 
+def _saturate(x: jax.Array, dtype: np.dtype) -> jax.Array:
+    """NaN becomes 0, and anything too large the largest finite value of `dtype`."""
+    bits = to_bits(x)
+    magnitude = bits & MAGNITUDE
+    limited = jnp.minimum(magnitude, bits_of(float(jnp.finfo(dtype).max))) | bits & SIGN
+    return from_bits(jnp.where(magnitude > INFINITY, 0, limited))
+
+
 def _grouped(x: jax.Array, size: int) -> jax.Array:
     return x.reshape(x.shape[0], x.shape[1] // size, size, *x.shape[2:])
 
 
-def _runs(scales: jax.Array, length: int, block_size: int) -> tuple[int, jax.Array]:
+def _runs(
+    scales: jax.Array, length: int, block_size: int, own_copy: bool = False
+) -> tuple[int, jax.Array]:
     """Equal runs that each lie in one block, and their int32 scales. A short last block thus
     needs no padding, which would cost a copy."""
     run = math.gcd(length, block_size)
+    if own_copy:  # A load that both sides of `by_row` share keeps the loop from being vectorised.
+        scales = stored(scales)
     repeated = jnp.repeat(scales, block_size // run, axis=1)[:, : length // run]
     return run, lax.expand_dims(repeated.astype(jnp.int32) & 0xFF, [2])
 
 
-def _largest_to_underflow(scales: jax.Array, dtype: np.dtype) -> jax.Array:
+def _has_small(scales: jax.Array) -> jax.Array:
+    """For each row, whether a scale is so small that subnormals matter."""
+    return scales.min(range(1, scales.ndim)) < _SMALL_SCALE
+
+
+def _largest_to_underflow(scales: jax.Array) -> jax.Array:
     """The bits of the largest magnitude that the chip's multiplication rounds to zero."""
-    field = scales - (134 if dtype == jnp.bfloat16 else 150)
-    subnormal = (MIN_NORMAL >> 1) >> jnp.clip(-field, 0, 31)
-    return jnp.where(field > 0, field << FRACTION_BITS, subnormal)
+    places = fraction_bits_of(scales)
+    field = scales - BIAS - places
+    subnormal = 1 << places - 1 >> jnp.clip(-field, 0, places)
+    return jnp.where(field > 0, field << places, subnormal)

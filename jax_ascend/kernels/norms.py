@@ -7,13 +7,12 @@ from collections.abc import Sequence
 import jax
 
 from jax_ascend.core.tiling import RowSplit
-from jax_ascend.kernels.rms import Affine, lifted_sum, reciprocal_rms
+from jax_ascend.kernels.rms import Norm, as_weights
 from jax_ascend.kernels.row_blocks import map_row_blocks
 from jax_ascend.kernels.scaling import Scaling
-from jax_ascend.numerics import exact, subnormals
-from jax_ascend.numerics.bits import tied
+from jax_ascend.numerics import exact
 from jax_ascend.numerics.reductions import extremes
-from jax_ascend.numerics.subnormals import LIFT
+from jax_ascend.numerics.steering import by_row, fresh_copies
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,16 +33,19 @@ def rms_norm(
     split: RowSplit,
 ) -> tuple[jax.Array, ...]:
     """Normalises the sum of `terms` over the axes of `gamma`. Returns y, rstd and any sum."""
-    shape, dtype, affine = terms[0].shape, terms[0].dtype, Affine.of(gamma)
+    shape, dtype, weights = terms[0].shape, terms[0].dtype, as_weights(gamma)
     leading = shape[: len(shape) - gamma.ndim]
 
     def kernel(*blocks: jax.Array) -> tuple[jax.Array, ...]:
-        total = [subnormals.add(*blocks)] if len(blocks) == 2 else []
-        rstd = reciprocal_rms(*(total if roundings.sum_for_rstd else blocks), epsilon=epsilon)
-        unit = exact.multiply(lifted_sum(*(total if roundings.sum_for_y else blocks)), rstd)
-        if roundings.before_gamma:
-            unit = subnormals.lift(subnormals.lower(unit, LIFT, dtype))
-        return affine.lower(affine.apply(unit, *affine.columns), dtype), rstd, *total
+        copies = fresh_copies(blocks)
+        norm = Norm.of(next(copies), weights, epsilon, roundings.sum_for_rstd)
+        operands = next(copies)
+
+        def normalise(careful: bool) -> jax.Array:
+            y = norm.apply(careful, operands, weights, roundings.sum_for_y, roundings.before_gamma)
+            return exact.narrow(y, dtype)
+
+        return by_row(norm.is_delicate, normalise), norm.rstd, *norm.sums(blocks)
 
     rows = [term.reshape(*leading, math.prod(gamma.shape)) for term in terms]
     y, rstd, *total = map_row_blocks(kernel, split, *rows)
@@ -61,26 +63,25 @@ def add_norm_and_quantize(
     epsilon: float,
     scaling: Scaling,
     split: RowSplit,
-) -> list[tuple[jax.Array, jax.Array]]:
-    """The codes and the scale for each smoothing. Nothing on the way is rounded to a half type."""
+) -> tuple[jax.Array, list[tuple[jax.Array, jax.Array]]]:
+    """The sum, and the codes and scale for each smoothing, with no half-type rounding between."""
 
-    def values(a: jax.Array, b: jax.Array, rstd: jax.Array, smooth: jax.Array | None) -> jax.Array:
-        unit = exact.multiply(exact.add(exact.widen(a), exact.widen(b)), rstd)
-        if beta is None:
-            normed = exact.multiply(unit, exact.widen(gamma))
-        else:
-            normed = exact.multiply_add(unit, exact.widen(gamma), exact.widen(beta))
-        return normed if smooth is None else exact.multiply(normed, exact.widen(smooth))
+    weights = as_weights(gamma, beta)
 
-    def kernel(a: jax.Array, b: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
-        rstd, results = reciprocal_rms(a, b, epsilon=epsilon), []
-        for smooth in smoothings:
-            # Each pass recomputes the values, which is cheaper than storing them.
-            a, b = tied(a), tied(b)
-            factors = scaling.factors(*extremes(values(a, b, rstd, smooth)))
-            a, b = tied(a), tied(b)
+    def kernel(*blocks: jax.Array) -> tuple[jax.Array, list[tuple[jax.Array, jax.Array]]]:
+        copies = fresh_copies(blocks)
+        norm = Norm.of(next(copies), weights, epsilon)
+
+        def values(smooth: jax.Array | None) -> jax.Array:
+            # As in `dynamic_quant`, subnormals count as zero on the way to the codes.
+            normed = norm.apply(False, next(copies), weights)
+            return normed if smooth is None else exact.multiply(normed, exact.widen(smooth))
+
+        def quantize(smooth: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+            factors = scaling.factors(*extremes(values(smooth)))
             columns = jax.tree.map(lambda f: f[:, None], factors)
-            results.append((scaling.encode(values(a, b, rstd, smooth), columns), factors.scale))
-        return results
+            return scaling.encode(values(smooth), columns), factors.scale
+
+        return norm.sums(blocks)[0], [quantize(smooth) for smooth in smoothings]
 
     return map_row_blocks(kernel, split, x1, x2)

@@ -1,13 +1,92 @@
-"""Rolling in one pass over memory."""
+"""Rolling in one pass over memory.
+
+`jnp.roll` stores a full-size temporary for each inner axis. Here each row of the result is a blend
+of two contiguous windows of the input, from before and after the seam where the roll wraps round.
+"""
+
+import functools
+import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_ascend.core.movement import bit_for_bit
+from jax_ascend.core.sharding import may_be_sharded
+from jax_ascend.numerics.steering import stored
+
+_WORTHWHILE_SIZES = range(2**14, 2**30)  # Above that, int32 indices could overflow.
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 32, 2**15
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def roll(x: jax.Array, shifts: tuple[int, ...]) -> jax.Array:
-    """`shifts` has an entry for each axis, from 0 to below its extent."""
-    return jnp.roll(x, shifts, range(x.ndim))
+    """Rolls the leading axes by `shifts[:-1]`, and all later ones as one by `shifts[-1]`."""
+    if x.dtype == jnp.bool_:
+        return roll(x.astype(jnp.int8), shifts).astype(x.dtype)
+    if x.size in _WORTHWHILE_SIZES and _window(x) >= _SHORTEST_WINDOW and not may_be_sharded(x):
+        return bit_for_bit(functools.partial(_blend_windows, shifts=shifts), x)
+    return bit_for_bit(functools.partial(_plain_roll, shifts=shifts), x)
 
 
-def roll_flat(x: jax.Array, shift: int) -> jax.Array:
-    return roll(x.reshape(-1), (shift,)).reshape(x.shape)
+@roll.defjvp
+def _tangent(
+    shifts: tuple[int, ...], primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    return roll(primals[0], shifts), _plain_roll(tangents[0], shifts)
+
+
+def _plain_roll(x: jax.Array, shifts: tuple[int, ...]) -> jax.Array:
+    last = len(shifts) - 1
+    steps, remainder = divmod(shifts[-1], math.prod(x.shape[last + 1 :]))
+    y = x.reshape(*x.shape[:last], -1) if remainder or x.ndim == 0 else x
+    for axis, shift in enumerate([*shifts[:-1], shifts[-1] if remainder else steps]):
+        y = jnp.roll(y, shift, axis) if shift else y
+    return y.reshape(x.shape)
+
+
+def _window(x: jax.Array) -> int:
+    """The loop is vectorised when a window is a row, or a power of two that divides one."""
+    width = x.shape[-1]
+    return width if width <= _LONGEST_WINDOW else math.gcd(width, 4096)
+
+
+def _blend_windows(x: jax.Array, shifts: tuple[int, ...]) -> jax.Array:
+    """A *line* is the run of elements that `shifts[-1]` moves round."""
+    *outer_shifts, shift = shifts
+    outer, size, flat = x.shape[: len(outer_shifts)], _window(x), x.reshape(-1)
+    lines = math.prod(outer)
+    length = x.size // lines
+
+    source = jnp.arange(lines, dtype=jnp.int32).reshape(*outer, 1)
+    line = _plain_roll(source, (*outer_shifts, 0)).reshape(-1, 1)
+    position = (jnp.arange(0, length, size, dtype=jnp.int32)[None] + (length - shift)) % length
+    start = line * length + position
+    seam = jnp.broadcast_to(jnp.minimum(length - position, size), start.shape)
+    # In the first and the last line, a window at the seam would leave the array.
+    is_edge = (seam < size) & ((line == 0) | (line == lines - 1))
+    before = shift % size
+    edges = [
+        piece
+        for begin in (0, x.size - length)
+        for piece in (
+            flat[begin + length - before : begin + length],
+            flat[begin : begin + size - before],
+        )
+    ]
+
+    def windows(array: jax.Array, starts: jax.Array) -> jax.Array:
+        cut = functools.partial(
+            lax.dynamic_slice_in_dim, slice_size=size, allow_negative_indices=False
+        )
+        return jax.vmap(cut, (None, 0))(array, stored(starts.reshape(-1)))
+
+    columns = lax.broadcasted_iota(jnp.int32, (start.size, size), 1)
+    after = windows(flat, jnp.where(seam < size, start - length, start))
+    blended = jnp.where(columns < stored(seam.reshape(-1, 1)), windows(flat, start), after)
+    edge = windows(
+        stored(jnp.concatenate(edges)), jnp.where(is_edge & (line > 0), np.int32(size), 0)
+    )
+    at_edge = stored(is_edge.reshape(-1, 1).astype(jnp.int32)) > 0
+    return jnp.where(at_edge, edge, blended).reshape(x.shape)

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from jax_ascend.core.sharding import may_be_sharded
 from jax_ascend.core.tiling import RowSplit
 
 
@@ -20,7 +21,7 @@ def map_row_blocks(
     assert arrays[0] is not None
     leading = arrays[0].shape[: arrays[0].ndim - row_rank]
     blocks: tuple[int, ...]
-    if _may_be_sharded(arrays[0]):
+    if may_be_sharded(arrays[0]):
         # Merging rows could move them between devices. A single row is on one device and one core.
         blocks = (*leading, 1)
     else:
@@ -29,8 +30,3 @@ def map_row_blocks(
         kernel = jax.vmap(kernel)
     results = kernel(*jax.tree.map(lambda a: a.reshape(blocks + a.shape[len(leading) :]), arrays))
     return jax.tree.map(lambda r: r.reshape(leading + r.shape[len(blocks) :]), results)
-
-
-def _may_be_sharded(x: jax.Array) -> bool:
-    # Under Auto axes a trace is not told how its arguments are split.
-    return jax.device_count() > 1 or not jax.typeof(x).sharding.mesh.empty

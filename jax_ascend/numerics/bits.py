@@ -33,9 +33,18 @@ def bits_of(value: float) -> int:
     return int(np.float32(value).view(np.int32))
 
 
-def power_of_two(exponent: ArrayLike) -> jax.Array:
-    """Exact for exponents from -126 to 127, which XLA's `exp2` is not."""
-    return from_bits((jnp.asarray(exponent) + BIAS) << FRACTION_BITS)
+def float_of(words: jax.Array) -> jax.Array:
+    """The float32 value of int32 bits, or of the int16 bits of a bfloat16."""
+    return from_bits(words.astype(jnp.int32) << 32 - 8 * words.dtype.itemsize)
+
+
+def words_of(x: ArrayLike, like: jax.Array) -> jax.Array:
+    """Undoes `float_of` for words of `like`'s width, which must be able to hold `x`."""
+    return (to_bits(jnp.asarray(x, jnp.float32)) >> 32 - 8 * like.dtype.itemsize).astype(like.dtype)
+
+
+def fraction_bits_of(words: jax.Array) -> int:
+    return 8 * words.dtype.itemsize - 9
 
 
 def shift_to_nearest_even(bits: jax.Array, places: int) -> jax.Array:
@@ -45,14 +54,6 @@ def shift_to_nearest_even(bits: jax.Array, places: int) -> jax.Array:
     return (bits + ((1 << places - 1) - 1) + ((bits >> places) & 1)) >> places
 
 
-def tied(value: ArrayLike, anchor: jax.Array | None = None) -> jax.Array:
-    """`value`, broadcast against `anchor` and, as far as XLA can tell, dependent on it.
-
-    XLA rewrites float expressions as if they were exact, and stores any large result that two
-    loops share. It does neither across this function, which ORs in a zero that it cannot see
-    through. The code generator does see through it, so it costs nothing at run time.
-    """
-    value = jnp.asarray(value)
-    bits = to_bits(value)
-    zero = ((bits if anchor is None else to_bits(anchor)) & 1) >> 1
-    return lax.bitcast_convert_type(bits | zero.astype(bits.dtype), value.dtype)
+def choose(condition: jax.Array, chosen: jax.Array, other: jax.Array) -> jax.Array:
+    """`where` on the bits, which no float unit can flush."""
+    return from_bits(jnp.where(condition, to_bits(chosen), to_bits(other)), chosen.dtype)

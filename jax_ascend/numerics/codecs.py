@@ -9,7 +9,6 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from jax_ascend.core.dtypes import E1M2, E2M1, E4M3, E5M2, E8M0, HIFLOAT8
 from jax_ascend.numerics.bits import (
@@ -20,8 +19,11 @@ from jax_ascend.numerics.bits import (
     MIN_NORMAL,
     QUIET_NAN,
     bits_of,
+    float_of,
+    fraction_bits_of,
     from_bits,
     to_bits,
+    words_of,
 )
 
 ROUND_MODES = ("rint", "round", "floor")
@@ -49,41 +51,34 @@ class Minifloat:
         return jnp.where(magnitude > INFINITY, 0, self.encode_in_range(saturated, bits, round_mode))
 
     def encode_in_range(self, magnitude: jax.Array, sign: jax.Array, round_mode: str) -> jax.Array:
-        """Encodes the float32 bits of a `magnitude` up to `max_value`, negated if `sign` < 0."""
-        if round_mode == "round":
-            magnitude |= 1  # Moves a tie outwards, and nothing else across a boundary.
-        spare = FRACTION_BITS - self.fraction_bits
-        lowest_binade = (self.min_exponent + BIAS) << FRACTION_BITS
-        binade = jnp.maximum(magnitude & INFINITY, lowest_binade)
+        """Encodes a `magnitude` up to `max_value`, negated where `sign` is negative.
+
+        Both are the bits of float32 or, at twice the speed, of bfloat16 values.
+        """
+        width, places = 8 * magnitude.dtype.itemsize, fraction_bits_of(magnitude)
+        lowest_binade = (self.min_exponent + BIAS) << places
+        binade = jnp.maximum(magnitude & 0xFF << places, lowest_binade)
         # The last place of `anchor` is the format's step in this binade, so one addition rounds.
-        anchor = binade + (spare << FRACTION_BITS)
-        total = from_bits(magnitude) + from_bits(anchor)
-        code = (to_bits(total) & 0xFF) + ((binade - lowest_binade) >> spare)
+        anchor = float_of(binade + (FRACTION_BITS - self.fraction_bits << places))
+        total = _nudged(float_of(magnitude), round_mode) + anchor
+        steps = to_bits(total).astype(magnitude.dtype) & 0xFF
+        code = steps + (binade - lowest_binade >> places - self.fraction_bits)
         if round_mode == "floor":
-            nearest = to_bits(total - from_bits(anchor))
-            outwards, inwards = (
-                (sign < 0) & (nearest < magnitude),
-                (sign >= 0) & (nearest > magnitude),
-            )
-            code += outwards.astype(jnp.int32) - inwards.astype(jnp.int32)
-        return code | (sign >> 32 - self.bits) & 1 << self.bits - 1
+            nearest = words_of(total - anchor, magnitude)
+            code += ((sign < 0) & (nearest < magnitude)).astype(code.dtype)
+            code -= ((sign >= 0) & (nearest > magnitude)).astype(code.dtype)
+        return code | (sign >> width - self.bits) & 1 << self.bits - 1
 
     def decode(self, codes: jax.Array) -> jax.Array:
-        sign_bit = 1 << self.bits - 1
-        ordinal = codes & sign_bit - 1
-        spare = FRACTION_BITS - self.fraction_bits
-        rebias = (self.min_exponent + BIAS - 1) << FRACTION_BITS
-        step = 2.0 ** (self.min_exponent - self.fraction_bits)
-        subnormal = to_bits(ordinal.astype(jnp.float32) * step)
-        magnitude = jnp.where(
-            ordinal < 1 << self.fraction_bits, subnormal, (ordinal << spare) + rebias
-        )
-        largest = (bits_of(self.max_value) - rebias) >> spare
-        if largest < sign_bit - 1:
-            infinite = (ordinal == largest + 1) & self.has_infinity
-            special = jnp.where(infinite, np.int32(INFINITY), np.int32(QUIET_NAN))
-            magnitude = jnp.where(ordinal > largest, special, magnitude)
-        return from_bits(magnitude | (codes & sign_bit) << 32 - self.bits)
+        """Each format is float16 with shorter fields and another bias, subnormals included."""
+        codes = codes.astype(jnp.int16)
+        sign_bit, spare = 1 << self.bits - 1, 10 - self.fraction_bits
+        half = (codes & sign_bit - 1) << spare
+        rebias = 2.0 ** (self.min_exponent + 14)
+        if self.bits == 8 and not self.has_infinity:  # Its last code is NaN.
+            half = jnp.where(half == sign_bit - 1 << spare, 0x7E00, half)
+        half |= (codes & sign_bit) << 16 - self.bits
+        return from_bits(half, jnp.float16).astype(jnp.float32) * rebias
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,30 +90,33 @@ class HiFloat8:
     round_modes = ("round",)
 
     def encode(self, x: jax.Array, round_mode: str = "round") -> jax.Array:
+        # With ties going outwards, the top 16 bits decide, and narrow lanes are faster.
         bits = to_bits(x)
-        magnitude = jnp.minimum(bits & MAGNITUDE, bits_of(self.max_value))
-        kept = self._fraction_bits(magnitude)
-        rounded = magnitude + (MIN_NORMAL >> 1 + kept)
-        # A carry into the next binade leaves less than half a step, so no fraction bit.
-        fraction = (rounded & MIN_NORMAL - 1) >> FRACTION_BITS - kept
-        exponent = (rounded >> FRACTION_BITS) - BIAS
-        distance = jnp.abs(exponent)
-        # Each prefix has its own run of codes, with 8, 4 or 2 to a binade.
-        first = 8 * distance + 0x08
-        for start, code, per_binade in ((2, 0x20, 8), (4, 0x40, 4), (8, 0x60, 2)):
-            first = jnp.where(distance >= start, code + per_binade * (distance - start), first)
-        first += jnp.where(exponent < 0, jnp.minimum(8 * distance, 16), 0)
-        code = jnp.where(exponent < -15, jnp.maximum(exponent + 23, 1), first + fraction)
-        is_zero = (magnitude < bits_of(2.0**-23)) | (bits & MAGNITUDE > INFINITY)
-        return jnp.where(is_zero, 0, code | (bits >> 24) & 0x80)
+        top = (jnp.where(bits & MAGNITUDE > INFINITY, 0, bits) >> 16).astype(jnp.int16)
+        magnitude = jnp.minimum(top & 0x7FFF, bits_of(self.max_value) >> 16)
+        # Float bits are a piecewise linear logarithm, with 128 to a binade. Each range of
+        # exponents below doubles the values in a binade, so this counts the steps from 1.0.
+        log = magnitude - (BIAS << 7)
+        stretched = log
+        for low, high, extra_steps in ((-15, 16, 1), (-7, 8, 2), (-3, 4, 4)):
+            stretched += extra_steps * jnp.clip(log, low << 7, high << 7)
+        steps = stretched + 64 >> 7
+        # Codes come in runs of 16. Below 1.0 the exponent field counts down, so its bits flip.
+        above_one = steps + jnp.maximum(steps & 0x30, 8)
+        run = steps + 56 >> 4
+        flipped = 14 - 2 * run - (run & 2)
+        below_one = 0x70 - 32 * run + ((steps + 56 & 15) ^ jnp.maximum(flipped, 8))
+        code = jnp.where(steps < 0, below_one, above_one)
+        code = jnp.where(run < 0, jnp.maximum(steps + 64, 1), code)
+        return jnp.where(magnitude < bits_of(2.0**-23) >> 16, 0, code | (top >> 8) & 0x80)
 
     def decode(self, codes: jax.Array) -> jax.Array:
         return jnp.asarray(_hifloat8_values()).at[codes & 0xFF].get(mode="promise_in_bounds")
 
-    @staticmethod
-    def _fraction_bits(magnitude: jax.Array) -> jax.Array:
-        distance = jnp.abs((magnitude >> FRACTION_BITS) - BIAS)
-        return 3 - sum((distance >= start).astype(jnp.int32) for start in (4, 8, 16))
+
+def _nudged(x: jax.Array, round_mode: str) -> jax.Array:
+    """For "round", moves a tie outwards, and nothing else across a boundary."""
+    return from_bits(to_bits(x) | 1) if round_mode == "round" else x
 
 
 @functools.cache
@@ -157,7 +155,7 @@ class Integer:
         if self.bits == 32:
             return jnp.rint(from_bits(bits)).astype(jnp.int32)  # XLA's conversion saturates.
         anchor = 1.5 * MIN_NORMAL  # Its last place is 1.
-        total = to_bits(from_bits(bits | (round_mode == "round")) + anchor)
+        total = to_bits(_nudged(from_bits(bits), round_mode) + anchor)
         zero = bits_of(anchor)
         return jnp.clip(total, zero + self.min_value, zero + self.max_value) - zero
 
@@ -182,14 +180,15 @@ class PowerOfTwo:
         """Unlike the element types, it has a code for what it cannot hold."""
         bits = to_bits(x)
         half = jnp.where(bits < MIN_NORMAL, MIN_NORMAL >> 2, MIN_NORMAL >> 1)
-        rounded = jnp.minimum(bits, bits_of(self.max_value)) + half * (round_mode == "round")
+        rounded = jnp.minimum(bits, bits_of(self.max_value)) + (
+            half if round_mode == "round" else 0
+        )
         invalid = ((bits < 0) & (bits & MAGNITUDE > 0)) | (bits > INFINITY)
         return jnp.where(invalid, 255, jnp.maximum(rounded >> FRACTION_BITS, 0))
 
-    def decode(self, codes: jax.Array, lift: ArrayLike = 0) -> jax.Array:
-        """The values times `2**lift`."""
-        codes &= 0xFF
-        bits = jnp.maximum((codes + lift) << FRACTION_BITS, MIN_NORMAL >> 1)
+    def decode(self, codes: jax.Array) -> jax.Array:
+        codes = codes.astype(jnp.int32) & 0xFF
+        bits = jnp.maximum(codes << FRACTION_BITS, MIN_NORMAL >> 1)
         return from_bits(jnp.where(codes == 255, QUIET_NAN, bits))
 
 

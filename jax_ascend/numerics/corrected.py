@@ -17,9 +17,9 @@ from jax_ascend.numerics.bits import (
     MIN_NORMAL,
     SIGN,
     from_bits,
-    tied,
     to_bits,
 )
+from jax_ascend.numerics.steering import tied
 
 MAX_ERROR_ULPS = 3  # CUDA documents 2 for its fast division.
 _ONE = BIAS << FRACTION_BITS

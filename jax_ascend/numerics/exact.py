@@ -18,17 +18,18 @@ from jax_ascend.numerics.bits import (
     INFINITY,
     MAGNITUDE,
     QUIET_NAN,
+    float_of,
     from_bits,
     shift_to_nearest_even,
-    tied,
     to_bits,
 )
+from jax_ascend.numerics.steering import tied
 
 
 def widen(x: jax.Array) -> jax.Array:
     """A float16, bfloat16 or float32 array as float32, with every bit kept."""
     if x.dtype == jnp.bfloat16:
-        return from_bits(to_bits(x).astype(jnp.int32) << 16)
+        return float_of(to_bits(x))
     return x.astype(jnp.float32)
 
 
@@ -48,15 +49,15 @@ def round_to(x: jax.Array, dtype: DTypeLike) -> jax.Array:
 
 def add(a: ArrayLike, b: ArrayLike) -> jax.Array:
     """`a + b`. For a product plus a term, use `multiply_add`."""
-    return _flushing(jnp.add, a, b)
+    return _flushing(lax.add, a, b)
 
 
 def subtract(a: ArrayLike, b: ArrayLike) -> jax.Array:
-    return _flushing(jnp.subtract, a, b)
+    return _flushing(lax.sub, a, b)
 
 
 def multiply(a: ArrayLike, b: ArrayLike) -> jax.Array:
-    return _flushing(jnp.multiply, a, b)
+    return _flushing(lax.mul, a, b)
 
 
 def settled(product: jax.Array) -> jax.Array:
@@ -88,13 +89,12 @@ def _float32(*operands: ArrayLike) -> list[jax.Array]:
     return [jnp.asarray(operand, jnp.float32) for operand in operands]
 
 
+@jax.jit(static_argnums=0)
 def _flushing(operation: Callable[..., jax.Array], a: ArrayLike, b: ArrayLike) -> jax.Array:
-    def flush(x: jax.Array) -> jax.Array:
-        return _by_platform(lambda x: x, corrected.flush, x)
+    def elsewhere(a: jax.Array, b: jax.Array) -> jax.Array:
+        return corrected.flush(operation(corrected.flush(a), corrected.flush(b)))
 
-    x, y = map(flush, _float32(a, b))
-    rank = max(x.ndim, y.ndim)
-    return tied(flush(operation(lax.broadcast_to_rank(x, rank), lax.broadcast_to_rank(y, rank))))
+    return tied(_by_platform(operation, elsewhere, *jnp.broadcast_arrays(*_float32(a, b))))
 
 
 def _by_platform(

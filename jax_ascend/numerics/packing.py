@@ -17,9 +17,13 @@ def pack(codes: jax.Array, dtype: str) -> jax.Array:
     info = DTYPES[dtype]
     if info.per_word == 1:
         return from_bits(codes, info.storage)
-    # Reinterpreting neighbours as one word keeps the kernel a single loop; slices would not.
-    pairs = _merge((codes & 0xF).astype(jnp.uint8), jnp.uint16)
-    return _merge((pairs | pairs >> 4).astype(jnp.uint8), info.storage)
+    # A reduction reads each code once, which keeps the kernel a single loop. Slices would not.
+    groups = (codes & 0xF).reshape(
+        *codes.shape[:-1], codes.shape[-1] // info.per_word, info.per_word
+    )
+    groups = groups.astype(jnp.int32) if info.per_word > 2 else groups
+    shifted = groups << 4 * lax.broadcasted_iota(groups.dtype, groups.shape, codes.ndim)
+    return lax.reduce_or(shifted, [codes.ndim]).astype(info.storage)
 
 
 def unpack(storage: jax.Array, dtype: str, axis: int = -1) -> jax.Array:
@@ -42,11 +46,3 @@ def cast(x: jax.Array, dtype: str) -> jax.Array:
 def values(storage: jax.Array, dtype: str) -> jax.Array:
     """The float32 values that `storage` holds."""
     return CODECS[dtype].decode(unpack(storage, dtype))
-
-
-def _merge(bytes_: jax.Array, word: jax.typing.DTypeLike) -> jax.Array:
-    count = jnp.dtype(word).itemsize
-    if count == 1:
-        return bytes_
-    grouped = bytes_.reshape(*bytes_.shape[:-1], bytes_.shape[-1] // count, count)
-    return lax.bitcast_convert_type(grouped, word)

@@ -3,35 +3,59 @@
 Maxima are taken over the bits, because XLA's float maximum can drop a NaN from a long row.
 """
 
-from collections.abc import Iterable
+import functools
+import math
+from collections.abc import Iterable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jax_ascend.core.sharding import may_be_sharded
 from jax_ascend.numerics.bits import INFINITY, MAGNITUDE, from_bits, to_bits
 from jax_ascend.numerics.exact import widen
 
 # XLA's CPU back end splits a longer reduction into a tree, and first stores its whole operand.
 # It leaves a reduction with two results alone.
 _LONGEST_FUSED = 32
+_LONGEST_SUM = 1024
+_BAND = 16
 
 
 def extremes(x: jax.Array, axes: Iterable[int] = (-1,)) -> tuple[jax.Array, jax.Array]:
     """The float32 maximum and minimum over `axes`. Both are NaN if any element is."""
     keys = _flip_negatives(to_bits(x))
-    limits = np.iinfo(keys.dtype)
-    start = (keys.dtype.type(limits.min), keys.dtype.type(limits.max))
-    ends = lax.reduce(
-        (keys, keys),
-        start,
-        lambda a, b: (lax.max(a[0], b[0]), lax.min(a[1], b[1])),
-        [axis % x.ndim for axis in axes],
-    )
+    axes = [axis % x.ndim for axis in axes]
+    is_down_columns = axes == [x.ndim - 2] and x.shape[-2] > _LONGEST_FUSED
+    in_bands = is_down_columns and not may_be_sharded(x)
+    ends = _column_extremes(keys) if in_bands else _integer_extremes(keys, axes)
     high, low = (widen(from_bits(_flip_negatives(end), x.dtype)) for end in ends)
     has_nan = jnp.maximum(_magnitude(high), _magnitude(low)) > INFINITY
     return jnp.where(has_nan, jnp.nan, high), jnp.where(has_nan, jnp.nan, low)
+
+
+def _integer_extremes(keys: jax.Array, axes: list[int]) -> Sequence[jax.Array]:
+    limits, word = np.iinfo(keys.dtype), keys.dtype.type
+    return lax.reduce(
+        (keys, keys),
+        (word(limits.min), word(limits.max)),
+        lambda a, b: (lax.max(a[0], b[0]), lax.min(a[1], b[1])),
+        axes,
+    )
+
+
+def _column_extremes(keys: jax.Array) -> Sequence[jax.Array]:
+    """Goes band by band, since walking down whole columns would miss the cache at every step."""
+    *batch, rows, width = keys.shape
+    whole = rows - rows % _BAND
+    bands = [keys[..., :whole, :].reshape(*batch, -1, _BAND, width)]
+    bands += [keys[..., None, whole:, :]] if whole < rows else []
+    # Only a plain reduction vectorises across columns, so the minimum rides along as a complement.
+    flips = np.array([0, -1], keys.dtype).reshape(*[1] * keys.ndim, 2, 1)
+    folded = jnp.concatenate([(band[..., None, :] ^ flips).max(-3) for band in bands], -3)
+    ends = lax.optimization_barrier(folded).max(-3)
+    return ends[..., 0, :], ~ends[..., 1, :]
 
 
 def larger_magnitude(high: jax.Array, low: jax.Array) -> jax.Array:
@@ -43,8 +67,44 @@ def peak(x: jax.Array, axis: int = -1) -> jax.Array:
     if x.shape[axis] > _LONGEST_FUSED:
         return larger_magnitude(*extremes(x, [axis]))
     bits = to_bits(x)
-    magnitudes = (bits & np.iinfo(bits.dtype).max).astype(jnp.int32)
+    if bits.dtype == jnp.int16 and axis % x.ndim == x.ndim - 1 and x.shape[-1] % 2 == 0:
+        # The loop loads one word at a time, so two elements to a word halve its work.
+        pairs = lax.bitcast_convert_type(bits.reshape(*x.shape[:-1], -1, 2), jnp.int32)
+        magnitudes = jnp.maximum(pairs & 0x7FFF, (pairs >> 16) & 0x7FFF)
+    else:
+        magnitudes = (bits & np.iinfo(bits.dtype).max).astype(jnp.int32)
     return widen(from_bits(magnitudes.max(axis), x.dtype))
+
+
+def smallest_nonzero(x: jax.Array) -> jax.Array:
+    """The smallest magnitude other than 0 along the last axis, or infinity if there is none."""
+    return _from_size_key(_size_key(x).min(-1))
+
+
+def sum_of_squares_and_smallest(
+    x: jax.Array, others: Iterable[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    """`sum(x * x)` and `smallest_nonzero` of all `others`, in one pass along the last axis."""
+    squares, keys = x * x, functools.reduce(lax.min, map(_size_key, others))
+    width = x.shape[-1]
+    # Partial sums keep the rounding error of a very long row down.
+    parts = math.gcd(width, 1 << max(width // _LONGEST_SUM, 1).bit_length() - 1)
+    sums, least = lax.reduce(
+        tuple(a.reshape(*x.shape[:-1], parts, -1) for a in (squares, keys)),
+        (np.float32(0), np.uint32(0xFFFFFFFF)),
+        lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])),
+        [x.ndim],
+    )
+    return sums.sum(-1), _from_size_key(least.min(-1))
+
+
+def _size_key(x: jax.Array) -> jax.Array:
+    """Ordered as the magnitudes are, except that zero comes last."""
+    return (lax.bitcast_convert_type(widen(x), jnp.uint32) << 1) - 1
+
+
+def _from_size_key(key: jax.Array) -> jax.Array:
+    return from_bits(jnp.minimum((key >> 1) + 1, INFINITY))
 
 
 def _flip_negatives(bits: jax.Array) -> jax.Array:

@@ -1,74 +1,75 @@
-"""Arithmetic that keeps float32 and bfloat16 subnormals, which XLA reads and writes as zero.
+"""The float32 operations of `exact.py`, keeping the subnormals that XLA treats as zero.
 
-Values are lifted by a power of two that makes them all normal, worked on, and lowered again.
+Small values are lifted by a power of two that makes them all normal, worked on, and lowered again.
+That takes ten times the work, so kernels use it only for rows that need it (`steering.by_row`).
 """
+
+import sys
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.typing import ArrayLike, DTypeLike
 
 from jax_ascend.numerics import exact
 from jax_ascend.numerics.bits import (
     FRACTION_BITS,
-    INFINITY,
     MAGNITUDE,
     MIN_NORMAL,
-    QUIET_NAN,
     SIGN,
+    bits_of,
+    choose,
     from_bits,
-    power_of_two,
-    shift_to_nearest_even,
     to_bits,
 )
 
 # With this many binades, a lifted result flushes just where the true one would round to zero.
-LIFT = 24
+_LIFT = 24
+_LIFTED_MIN_NORMAL = 2.0 ** (_LIFT - 126)
 
 
-def is_subnormal_or_zero(x: jax.Array) -> jax.Array:
-    return to_bits(exact.widen(x)) & MAGNITUDE < MIN_NORMAL
+def arithmetic(keeps_subnormals: bool) -> ModuleType:
+    """This module or `exact`, so that a formula can be written once for both."""
+    return sys.modules[__name__] if keeps_subnormals else exact
 
 
-def lift(x: jax.Array) -> jax.Array:
-    """`x * 2**LIFT` as float32: exact, or infinite from 2**104 up."""
-    wide = exact.widen(x)
-    lifted = wide * 2.0**LIFT
-    if x.dtype == jnp.float16:
-        return lifted
-    steps = to_bits(wide) & MAGNITUDE
-    subnormal = steps.astype(jnp.float32) * 2.0 ** (LIFT - 149)
-    # Where the product flushed, it still has the sign.
-    return from_bits(to_bits(lifted) | jnp.where(steps < MIN_NORMAL, to_bits(subnormal), 0))
-
-
-def lower(lifted: jax.Array, binades: ArrayLike, dtype: DTypeLike) -> jax.Array:
-    """`lifted * 2**-binades`, rounded once to `dtype`, to nearest even."""
-    binades = jnp.asarray(binades, jnp.int32)
-    if dtype == jnp.float16:
-        return exact.narrow(lifted * power_of_two(-binades), dtype)
-    dropped = 32 - 8 * np.dtype(dtype).itemsize
-    bits = to_bits(lifted)
-    magnitude = bits & MAGNITUDE
-    shift = binades << FRACTION_BITS
-    normal = jnp.where(magnitude < INFINITY, magnitude - shift, jnp.minimum(magnitude, QUIET_NAN))
-    # The last place of `anchor` is the step between subnormals, so the addition rounds to them.
-    anchor = shift + ((1 + dropped) << FRACTION_BITS)
-    subnormal = to_bits(from_bits(magnitude) + from_bits(anchor)) - anchor
-    rounded = jnp.where(normal < MIN_NORMAL, subnormal, shift_to_nearest_even(normal, dropped))
-    return from_bits(rounded | (bits & SIGN) >> dropped, dtype)
-
-
+@jax.jit
 def add(a: jax.Array, b: jax.Array) -> jax.Array:
-    """The float32 sum of two arrays of one dtype, rounded to that dtype."""
-    total = exact.widen(a) + exact.widen(b)
-    if a.dtype != jnp.float16:
-        lifted = lift(a) + lift(b)
-        # Sums of subnormals are exact, so adding the smallest normal only lines up their bits.
-        floor = 2.0 ** (LIFT - 126)
-        steps = to_bits(jnp.abs(lifted) + floor) - to_bits(np.float32(floor))
-        small = steps | to_bits(lifted) & SIGN
-        normal = to_bits(lifted) - (LIFT << FRACTION_BITS)
-        kept = from_bits(jnp.where(jnp.abs(lifted) < floor, small, normal))
-        total = jnp.where(jnp.abs(lifted) < 1, kept, total)
-    return exact.narrow(total, a.dtype)
+    lifted = _lift(a) + _lift(b)
+    return choose(jnp.abs(lifted) < 1, _lower(lifted), exact.add(a, b))
+
+
+@jax.jit
+def multiply(a: jax.Array, b: jax.Array) -> jax.Array:
+    """A subnormal product is first rounded to 24 bits, which can move it by one step."""
+    a, b = jnp.broadcast_arrays(a, b)
+    in_order = _magnitude(a) < _magnitude(b)
+    small, large = choose(in_order, a, b), choose(in_order, b, a)
+    lifted = exact.multiply(_lift(small), large)
+    # A subnormal times infinity is infinity, lifted or not.
+    plain = choose(_magnitude(small) < MIN_NORMAL, lifted, exact.multiply(a, b))
+    return choose(jnp.abs(lifted) < 2.0**64, _lower(lifted), plain)
+
+
+def multiply_add(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
+    return add(*jnp.broadcast_arrays(multiply(a, b), c))
+
+
+def _magnitude(x: jax.Array) -> jax.Array:
+    return to_bits(x) & MAGNITUDE
+
+
+def _lift(x: jax.Array) -> jax.Array:
+    """Exact, or infinite from 2**104 up."""
+    steps = _magnitude(x)
+    subnormal = to_bits(steps.astype(jnp.float32) * 2.0 ** (_LIFT - 149))
+    # Where the product flushed, it still has the sign.
+    return from_bits(to_bits(x * 2.0**_LIFT) | jnp.where(steps < MIN_NORMAL, subnormal, 0))
+
+
+def _lower(lifted: jax.Array) -> jax.Array:
+    """Undoes `_lift` for a finite value, rounding to nearest even."""
+    magnitude, floor = _magnitude(lifted), bits_of(_LIFTED_MIN_NORMAL)
+    # The last place of the smallest normal is the step between subnormals, so this sum rounds.
+    subnormal = to_bits(from_bits(magnitude) + _LIFTED_MIN_NORMAL) - floor
+    normal = magnitude - (_LIFT << FRACTION_BITS)
+    return from_bits(jnp.where(magnitude < floor, subnormal, normal) | to_bits(lifted) & SIGN)

@@ -12,7 +12,6 @@ from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.norms import add_norm_and_quantize
 from jax_ascend.kernels.scaling import Dividing, Multiplying, Target
-from jax_ascend.numerics import subnormals
 from jax_ascend.numerics.codecs import CODECS
 from jax_ascend.ops.arguments import Operand, Result
 from jax_ascend.ops.dispatch import dispatch, operator
@@ -79,12 +78,12 @@ def _contract(
     def kernel(*arrays: jax.Array) -> tuple[jax.Array, ...]:
         a, b, gamma_values, *smooths, beta_values = arrays
         wanted = [smooth for smooth, on in zip(smooths, mask, strict=True) if on]
-        computed = add_norm_and_quantize(
+        total, computed = add_norm_and_quantize(
             a, b, gamma_values, beta_values, wanted, epsilon=epsilon, scaling=scaling, split=split
         )
         off = jnp.zeros((), DTYPES[dtype].storage), jnp.zeros((), jnp.float32)
         (y1, scale1), (y2, scale2) = (computed.pop(0) if on else off for on in mask)
-        return y1, y2, subnormals.add(a, b), scale1, scale2
+        return y1, y2, total, scale1, scale2
 
     steps = launch("AddRmsNormDynamicQuant", x1, x2, *weights, outputs=1 + 2 * sum(mask))
     return Recipe(outputs, kernel, steps)

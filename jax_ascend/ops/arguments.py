@@ -8,7 +8,7 @@ import enum
 import operator
 import types
 import typing
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NewType
 
 import jax
@@ -110,7 +110,7 @@ def require_static(op: str, name: str, value: Any) -> None:
         )
 
 
-def tensor_key(value: Any) -> Hashable:
+def tensor_key(value: Any) -> Any:
     """All that a contract can learn of a tensor, cheaply."""
     if type(value) is Tensor:
         (storage,), layout = value.tree_flatten()
@@ -118,11 +118,11 @@ def tensor_key(value: Any) -> Hashable:
     return None if value is None else (value.shape, value.dtype)
 
 
-def scalar_key(value: Any) -> Hashable:
+def scalar_key(value: Any) -> Any:
     return type(value) if type(value) in _PYTHON_SCALARS else tensor_key(value)
 
 
-def static_key(value: Any) -> Hashable:
+def static_key(value: Any) -> Any:
     """Keeps apart values that Python calls equal, such as 1, 1.0 and True."""
     kind = type(value)
     if kind in _PLAIN_STATICS:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jax_ascend.core.dtypes import is_64_bit
+from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec, native_order
 from jax_ascend.core.tensor import Tensor
@@ -47,7 +48,8 @@ class Call:
         ]
 
         def compute(*storages: jax.Array) -> list[jax.Array]:
-            return self._compute(dict(zip(self._inputs, storages, strict=True)))
+            shapes = [spec.storage_shape for spec in recipe.outputs]
+            return call_with_auto_axes(self._compute, storages, shapes)
 
         compute.__name__ = name
         self._compiled = jax.jit(compute)
@@ -82,10 +84,10 @@ class Call:
             return self.recipe.host_scalar(value)
         return native_order(value)
 
-    def _compute(self, storages: dict[str, jax.Array]) -> list[jax.Array]:
-        recipe = self.recipe
+    def _compute(self, *inputs: jax.Array) -> list[jax.Array]:
+        recipe, storages = self.recipe, dict(zip(self._inputs, inputs, strict=True))
         if recipe.returns_input:
-            return [storages[self._inputs[0]]]
+            return [inputs[0]]
         if recipe.kernel is None:
             results = [jnp.zeros(spec.shape, spec.storage_dtype) for spec in recipe.outputs]
         else:

@@ -10,7 +10,6 @@ from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.mx import MxQuantizer
 from jax_ascend.kernels.norm_mx import normalise_and_quantize
-from jax_ascend.numerics import subnormals
 from jax_ascend.numerics.codecs import MX_ELEMENTS
 from jax_ascend.ops.arguments import Operand, Result
 from jax_ascend.ops.dispatch import dispatch, operator
@@ -117,7 +116,7 @@ def _recipe(
 
     def kernel(*arrays: jax.Array) -> tuple[jax.Array, ...]:
         xs, (gamma_values, beta_values) = arrays[:-2], arrays[-2:]
-        y, mxscale, rstd = normalise_and_quantize(
+        y, mxscale, rstd, *total = normalise_and_quantize(
             xs,
             gamma_values,
             beta_values if beta else None,
@@ -125,7 +124,6 @@ def _recipe(
             quantizer=quantizer,
             split=split,
         )
-        total = [subnormals.add(*xs)] if adds else []
         return y, *total, mxscale, rstd if output_rstd else jnp.zeros(0, jnp.float32)
 
     return Recipe(outputs, kernel, steps, split if adds else None)

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from jax_ascend.core.checks import ACLNN
+from jax_ascend.core.checks import ACLNN, either
 from jax_ascend.core.dtypes import E2M1, E4M3, E8M0, FP8, HIFLOAT8
 from jax_ascend.core.soc import Arch
 
@@ -68,11 +68,11 @@ def find_form(arch: Arch, mix: Mix) -> int:
         name = "`x1` by `x2`" if field == "operands" else f"`{field}`"
         ACLNN.require(
             forms,
-            f"{name} is {_text(given)}, but must be one of {', '.join(allowed)}"
-            + (f" with {', '.join(context)}" if context else ""),
+            f"{name} is {_text(given)}, but must be {either(allowed)}"
+            + (f" when {' and '.join(context)}" if context else ""),
             "Convert it, or name what a uint8 tensor holds with its `*_dtype` argument",
         )
-        context.append(f"{name} {_text(given)}")
+        context.append(f"{name} is {_text(given)}")
     return forms[0].number
 
 

@@ -1,6 +1,7 @@
 """`roll`."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 from jax_ascend.core.checks import ACLNN, MAX_RANK
@@ -32,14 +33,19 @@ def _contract(
     if x.is_empty:
         return Recipe(outputs)
     axes = [ACLNN.axis("dims", dim, x) for dim in dims]
-    if not axes:
-        kernel = functools.partial(rolling.roll_flat, shift=shifts[0] % x.size)
-    else:
-        totals = [0] * x.rank
-        for axis, shift in zip(axes, shifts, strict=True):
-            totals[axis] = (totals[axis] + shift) % x.shape[axis]
-        kernel = functools.partial(rolling.roll, shifts=tuple(totals))
+    kernel = functools.partial(rolling.roll, shifts=_net_shifts(x, shifts, axes))
     return Recipe(outputs, kernel, _steps(soc, x, axes))
+
+
+def _net_shifts(x: Spec, shifts: tuple[int, ...], axes: list[int]) -> tuple[int, ...]:
+    """A shift for each axis up to the last that moves, where it counts elements."""
+    if not axes:
+        return (shifts[0] % x.size,)
+    totals = [0] * x.rank
+    for axis, shift in zip(axes, shifts, strict=True):
+        totals[axis] = (totals[axis] + shift) % x.shape[axis]
+    last = max((axis for axis, total in enumerate(totals) if total), default=0)
+    return (*totals[:last], totals[last] * math.prod(x.shape[last + 1 :]))
 
 
 def _steps(soc: Soc, x: Spec, axes: list[int]) -> tuple[str, ...]:

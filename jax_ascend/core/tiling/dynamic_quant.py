@@ -17,7 +17,7 @@ _MAX_ROWS_PER_LOAD = 255
 
 FULL_LOAD, LARGE_SHAPE, MULTICORE, EMPTY = "full load", "large shape", "multicore", "empty"
 
-# The mode in an ascend950 tiling key, by (per tensor, grouped), for a full load. Large shape adds 1.
+# The mode in an ascend950 key, by (per tensor, grouped), for a full load. Large shape adds 1.
 _FULL_LOAD_MODE = {(False, False): 0, (False, True): 2, (True, False): 4, (True, True): 10}
 _EMPTY_MODE, _MULTICORE_MODE = 6, 12
 
