@@ -55,9 +55,9 @@ def known_format(spelling: str) -> str:
 def shape_in_words(shape: Shape, dtype: str) -> Shape:
     """The shape after packing along the last axis."""
     info = DTYPES[dtype]
-    if info.per_word == 1:
+    if info.per_word == 1 or not shape:  # A result that is switched off is one word of rank 0.
         return shape
-    if not shape or shape[-1] % info.per_word:
+    if shape[-1] % info.per_word:
         raise ValueError(
             f"{type_text(dtype, shape)} does not fill {info.storage} words: its last axis must be "
             f"a multiple of {info.per_word}."

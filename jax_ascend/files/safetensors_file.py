@@ -132,8 +132,6 @@ def _storage(tensor: Tensor) -> np.ndarray:
     """Contiguous words in torch_npu's layout, in a dtype that safetensors has."""
     info = DTYPES[str(tensor.dtype)]
     shape = stored_shape(tensor.shape, info, tensor.format)
-    if info.per_word > 1 and not shape:
-        raise ValueError(f"A {info.name} tensor of rank 0 has no packed axis. Reshape it to [1].")
     (storage,), layout = tensor.tree_flatten()
     if layout.view or storage.dtype != info.storage:
         dense = tensor.dense()  # This also refuses a layout that does not fit its storage.
