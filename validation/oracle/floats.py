@@ -48,6 +48,11 @@ def through(values: npt.ArrayLike, name: str) -> Array:
     return f32(round_to(values, name))
 
 
+def flushed(values: Array) -> Array:
+    """Subnormals become zeros of the same sign."""
+    return np.where(np.abs(values) < np.finfo(np.float32).tiny, values * np.float32(0), values)
+
+
 def exp32(values: Array) -> Array:
     """A float32 exponential that does not depend on which SIMD routine NumPy picks."""
     return f32(np.exp(values.astype(np.float64)))
