@@ -1,6 +1,10 @@
 """Huawei Ascend operators as JAX functions: the same refusals and bytes, per chip, with no NPU."""
 
+import importlib
+from types import ModuleType
+
 from jax_ascend import formats
+from jax_ascend.comparison import compare
 from jax_ascend.core.errors import AclnnError
 from jax_ascend.core.soc import use_soc
 from jax_ascend.core.tensor import Tensor
@@ -32,6 +36,7 @@ __all__ = [
     "addcdiv",
     "addcdiv_",
     "anti_mx_quant",
+    "compare",
     "dynamic_mx_quant",
     "dynamic_quant",
     "dynamic_quant_asymmetric",
@@ -49,3 +54,10 @@ __all__ = [
     "swiglu",
     "use_soc",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The subpackages that most programs do not need are imported on first use."""
+    if name in ("files", "llm", "plots", "torch_npu"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

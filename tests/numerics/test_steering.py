@@ -1,0 +1,45 @@
+"""Each identity changes the compiled program as it claims, and no value."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from support import BF16, F32, assert_same, every_value, normal
+
+from jax_ascend.numerics.steering import by_row, fresh_copies, stored, tied
+
+X = normal((256, 1024), F32)
+
+
+def temporary_bytes(function, *args):
+    return jax.jit(function).lower(*args).compile().memory_analysis().temp_size_in_bytes
+
+
+def test_no_value_changes():
+    x = every_value(BF16).reshape(256, 256)
+    for identity in (tied, stored, lambda a: by_row(a[:, 0] > 0, lambda _: a)):
+        assert_same(jax.jit(identity)(x).view(np.uint16), x.view(np.uint16))
+
+
+def test_fresh_copies_keep_two_passes_from_sharing_a_stored_value():
+    def two_passes(first, second):
+        return jnp.sqrt(first).astype(jnp.int8), jnp.sqrt(second).astype(jnp.int16)
+
+    assert temporary_bytes(lambda x: two_passes(x, x), X) >= X.nbytes
+    assert temporary_bytes(lambda x: two_passes(x, next(fresh_copies(x))), X) < X.nbytes / 10
+
+
+def test_a_stored_value_is_computed_outside_the_loop():
+    def scaled(x, scale, keep):
+        return x * keep(scale + 1)[:, None]
+
+    assert temporary_bytes(lambda x, s: scaled(x, s, lambda v: v), X, X[:, 0]) == 0
+    assert temporary_bytes(lambda x, s: scaled(x, s, stored), X, X[:, 0]) >= X[:, 0].nbytes
+
+
+def test_by_row_picks_rows_without_storing_both_sides():
+    def picked(x, is_rare):
+        return by_row(is_rare, lambda rare: -x if rare else jnp.abs(x))
+
+    is_rare = np.arange(len(X)) % 3 == 0
+    assert_same(jax.jit(picked)(X, is_rare), np.where(is_rare[:, None], -X, np.abs(X)))
+    assert temporary_bytes(picked, X, is_rare) < X.nbytes / 10
