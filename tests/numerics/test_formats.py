@@ -1,4 +1,3 @@
-import en_dtypes
 import gfloat
 import gfloat.formats
 import jax
@@ -14,10 +13,10 @@ from validation import oracle
 E8M0 = "float8_e8m0fnu"
 PEERS = {
     E2M1: (ml_dtypes.float4_e2m1fn, 16, 6),
-    E1M2: (en_dtypes.float4_e1m2, 16, 1.75),
+    E1M2: ("float4_e1m2", 16, 1.75),
     E4M3: (ml_dtypes.float8_e4m3fn, 256, 448),
     E5M2: (ml_dtypes.float8_e5m2, 256, 57344),
-    "hifloat8": (en_dtypes.hifloat8, 256, 32768),
+    "hifloat8": ("hifloat8", 256, 32768),
     E8M0: (ml_dtypes.float8_e8m0fnu, 256, 2.0**127),
     "int4": (ml_dtypes.int4, 16, 7),
     "int8": (np.int8, 256, 127),
@@ -35,9 +34,17 @@ GFLOAT_MODES = {
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value")
 
 
+def peer_of(name):
+    """Its dtype, the number of codes, and the largest value. A string names a type of en-dtypes."""
+    dtype, *rest = PEERS[name]
+    return getattr(pytest.importorskip("en_dtypes"), dtype) if isinstance(
+        dtype, str
+    ) else dtype, *rest
+
+
 @pytest.mark.parametrize("name", PEERS)
 def test_every_code_decodes_as_the_peer_does(name):
-    peer, count, _ = PEERS[name]
+    peer, count, _ = peer_of(name)
     codes = np.arange(count, dtype=np.uint8)
     assert_same(decode(codes, name), codes.view(peer).astype(F32))
 
@@ -45,7 +52,7 @@ def test_every_code_decodes_as_the_peer_does(name):
 @pytest.mark.parametrize("dtype", [F16, BF16])
 @pytest.mark.parametrize("name", [E2M1, E4M3, E5M2, "hifloat8"])
 def test_every_half_float_encodes_as_a_clip_and_the_peer_cast(name, dtype):
-    peer, _, largest = PEERS[name]
+    peer, _, largest = peer_of(name)
     x = every_value(dtype)
     wide = np.where(np.isnan(x), 0, x.astype(F32))
     assert_same(encode(x, name), np.clip(wide, -largest, largest).astype(peer).view(np.uint8))
@@ -55,7 +62,7 @@ def test_every_half_float_encodes_as_a_clip_and_the_peer_cast(name, dtype):
 def test_every_half_float_encodes_to_e1m2_as_en_dtypes_does(dtype):
     x = every_value(dtype)
     wide = np.clip(np.where(np.isnan(x), 0, x.astype(F32)), -1.75, 1.75)
-    peer = wide.astype(en_dtypes.float4_e1m2).astype(F32)
+    peer = wide.astype(peer_of(E1M2)[0]).astype(F32)
     modes = [np.asarray(decode(encode(x, E1M2, round_mode=m), E1M2)) for m in ("rint", "round")]
     is_tie = modes[0] != modes[1]
     np.testing.assert_array_equal(modes[0][~is_tie], peer[~is_tie])

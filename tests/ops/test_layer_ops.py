@@ -84,40 +84,65 @@ MX = {
     "group_sizes": [1, 1, 32],
 }
 FORMS = {
-    "1": (*INT8, S.astype(BF16), {"pertoken_scale": P, "bias": normal(N), "output_dtype": "bfloat16"}),
+    "1": (
+        *INT8,
+        S.astype(BF16),
+        {"pertoken_scale": P, "bias": normal(N), "output_dtype": "bfloat16"},
+    ),
     "1 batched": (
-        words(np.int8, 2, M, K), INT8[1], S,
+        words(np.int8, 2, M, K),
+        INT8[1],
+        S,
         {"pertoken_scale": P, "bias": normal((2, 1, N), F32), "output_dtype": "bfloat16"},
     ),
     "2 int4 along K": (
-        words(np.int32, M, K // 8), words(np.int32, K // 8, N), S,
+        words(np.int32, M, K // 8),
+        words(np.int32, K // 8, N),
+        S,
         {"pertoken_scale": P, "output_dtype": "float16", "soc": "ascend910b"},
     ),
     "3": (*INT8, S, {"bias": normal(N, F32), "output_dtype": "bfloat16"}),
     "3 one scale": (*INT8, S[:1], {"output_dtype": "bfloat16"}),
     "4 int4 along N": (
-        words(np.int32, M, K // 8), words(np.int32, K, N // 8), S,
+        words(np.int32, M, K // 8),
+        words(np.int32, K, N // 8),
+        S,
         {"bias": words(np.int8, N).astype(np.int32), "output_dtype": "float16"},
     ),
     "5": (*INT8, S.view(np.uint32).astype(np.int64) | 1 << 46, {"output_dtype": "bfloat16"}),
     "6": (*INT8, S, {"bias": words(np.int16, N).astype(np.int32), "output_dtype": "int32"}),
     "7": (
-        fp8(E4M3, M, K), fp8(E5M2, K, N), S,
+        fp8(E4M3, M, K),
+        fp8(E5M2, K, N),
+        S,
         {"pertoken_scale": P, "bias": normal(N, F32), "output_dtype": "float32"},
     ),
     "7 two scalars": (
-        fp8(E5M2, M, K), fp8(E5M2, K, N), S[:1], {"pertoken_scale": P[:1], "output_dtype": "float32"},
+        fp8(E5M2, M, K),
+        fp8(E5M2, K, N),
+        S[:1],
+        {"pertoken_scale": P[:1], "output_dtype": "float32"},
     ),
     "8": (fp8(E4M3, M, K), fp8(E4M3, K, N), scales(4, N, 2), {**MX, "output_dtype": "float32"}),
     "8 fp4 along N": (
-        words(np.uint8, M, K // 2), words(np.uint8, K, N // 2), scales(4, N, 2),
-        {**MX, "x1_dtype": E2M1, "x2_dtype": E2M1, "bias": normal(N, F32), "output_dtype": "float16"},
+        words(np.uint8, M, K // 2),
+        words(np.uint8, K, N // 2),
+        scales(4, N, 2),
+        {
+            **MX,
+            "x1_dtype": E2M1,
+            "x2_dtype": E2M1,
+            "bias": normal(N, F32),
+            "output_dtype": "float16",
+        },
     ),
     "9": (
-        fp8(E4M3, M, K), words(np.uint8, K // 2, N), scales(4, N, 2),
+        fp8(E4M3, M, K),
+        words(np.uint8, K // 2, N),
+        scales(4, N, 2),
         {**MX, "x2_dtype": E2M1, "bias": normal((1, N)), "output_dtype": "bfloat16"},
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -1,0 +1,59 @@
+import ast
+
+import pytest
+from support import ROOT, finish, start_python
+
+from validation import support_table
+
+# Each may import only from those before it. The tools come last.
+LAYERS = ["core", "numerics", "kernels", "ops", "planning", "formats", "extras", "files"]
+LAYERS += ["comparison", "llm", "torch_npu", "pytest_plugin", "plots", "cli"]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def modules():
+    package = ROOT / "jax_ascend"
+    return [path for path in sorted(package.rglob("*.py")) if path != package / "__init__.py"]
+
+
+def test_imports_point_one_way():
+    for path in modules():
+        layer = LAYERS.index(path.relative_to(ROOT).parts[1].removesuffix(".py"))
+        for name in imports(path):
+            top, second, *_ = [*name.split("."), ""]
+            assert top != "validation", path
+            if top == "jax_ascend":
+                # The top-level names are the operators, which come with `formats`.
+                needed = LAYERS.index(second if second in LAYERS else "formats")
+                assert needed <= layer, f"{path} imports {name}"
+
+
+def test_the_oracle_stands_apart():
+    for path in (ROOT / "validation" / "oracle").glob("*.py"):
+        assert not [name for name in imports(path) if name.startswith("jax")], path
+
+
+def test_importing_has_no_side_effects():
+    script = """
+import os, sys, jax, chex
+before = dict(os.environ), dict(jax.config.values)
+import jax_ascend
+assert before == (dict(os.environ), dict(jax.config.values))
+assert not {"torch", "matplotlib", "tokenizers", "jax_ascend.llm"} & set(sys.modules)
+jax.config.update("jax_num_cpu_devices", 3)  # This fails once a back end has started.
+print(jax.device_count())
+"""
+    assert finish(start_python("-c", script, JAX_PLATFORMS="cpu")).split()[-1] == "3"
+
+
+def test_the_table_of_operators_is_current():
+    if support_table.current_page() != support_table.PAGE.read_text("utf-8"):
+        pytest.fail("Run `python -m validation.support_table`.")

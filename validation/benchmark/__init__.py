@@ -1,0 +1,1 @@
+"""Speed beside peers and the memory floor. Run `python -m validation.benchmark --help`."""

@@ -1,0 +1,21 @@
+"""The parts of the docs that programs write."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [columns, ["---"] * len(columns), *rows])
+
+
+def fill(page: str, parts: Mapping[str, str]) -> str:
+    """Replaces what stands between `<!-- name -->` and `<!-- end -->`, for each name."""
+    for name, text in parts.items():
+        match = re.search(f"<!-- {name} -->\n(.*?)<!-- end -->", page, re.DOTALL)
+        if not match:
+            raise ValueError(f"The page has no <!-- {name} --> part.")
+        page = f"{page[: match.start(1)]}{text}\n{page[match.end(1) :]}"
+    return page

@@ -1,0 +1,178 @@
+"""Plants wrong formulas in a copy of the package, one at a time, and expects the tests to fail.
+
+The second group removes XLA workarounds. Some of those matter only on the oldest JAX we support,
+so run this with that one.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[1]
+
+
+class Fault(NamedTuple):
+    name: str
+    module: str
+    right: str
+    wrong: str
+    tests: str
+
+
+FAULTS = [
+    Fault(
+        "ties away on every chip",
+        "numerics/codecs.py",
+        'if round_mode == "round" else x',
+        "",
+        "ops/test_dynamic_quant.py",
+    ),
+    Fault(
+        "ties to even on the early chips",
+        "kernels/scaling.py",
+        'encode(scaled, "round")',
+        "encode(scaled)",
+        "ops/test_dynamic_quant.py",
+    ),
+    Fault(
+        "nibbles swapped",
+        "numerics/packing.py",
+        "shifted = groups <<",
+        "shifted = groups[..., ::-1] <<",
+        "ops/test_mx_quant.py",
+    ),
+    Fault(
+        "reciprocal for division",
+        "kernels/scaling.py",
+        "exact.divide(values, factors.step)",
+        "exact.multiply(values, exact.divide(1, factors.step))",
+        "ops/test_dynamic_quant.py",
+    ),
+    Fault(
+        "norm not rounded before MX",
+        "kernels/norm_mx.py",
+        "dtype=terms[0].dtype",
+        'dtype=jax.numpy.dtype("f4")',
+        "ops/test_norms.py",
+    ),
+    Fault(
+        "sum rounded before the norm",
+        "kernels/rms.py",
+        "if rounded else total",
+        "",
+        "ops/test_norms.py",
+    ),
+    Fault(
+        "one A2 scale form for all",
+        "ops/dynamic_quant.py",
+        "tiling.tiling_key not in _A2_KEYS_THAT_MULTIPLY",
+        "False",
+        "ops/test_dynamic_quant.py",
+    ),
+    Fault(
+        "groups end one row late",
+        "kernels/dynamic_quant.py",
+        'side="right"',
+        'side="left"',
+        "ops/test_dynamic_quant.py",
+    ),
+    Fault(
+        "scale code 0 keeps its block",
+        "kernels/mx.py",
+        "(not self.rule.zero_code_clears)",
+        "True",
+        "ops/test_mx_quant.py",
+    ),
+    Fault("matmul scale not cut", "kernels/matmul.py", "& ~0x1FFF", "", "ops/test_layer_ops.py"),
+    Fault(
+        "value always float32",
+        "ops/addcdiv.py",
+        '"float32" if keeps_float32 else dtype',
+        '"float32"',
+        "ops/test_math_ops.py",
+    ),
+    Fault(
+        "C0 of 16 for bytes",
+        "core/storage_formats.py",
+        "32 if itemsize == 1 else 16",
+        "16",
+        "core/test_tensor.py",
+    ),
+    Fault(
+        "divisor in plain sight",
+        "numerics/exact.py",
+        "a / tied(b, a)",
+        "a / b",
+        "numerics/test_exact.py",
+    ),
+    Fault(
+        "product free to fuse",
+        "numerics/exact.py",
+        "add(settled(multiply(a, b)), c)",
+        "add(multiply(a, b), c)",
+        "numerics/test_exact.py",
+    ),
+    Fault(
+        "results free to regroup",
+        "numerics/exact.py",
+        "return tied(_by_platform(",
+        "return (_by_platform(",
+        "numerics/test_exact.py",
+    ),
+    Fault(
+        "no row is delicate",
+        "kernels/rms.py",
+        "~is_safe",
+        "is_safe & ~is_safe",
+        "ops/test_norms.py",
+    ),
+    Fault(
+        "narrow floats moved as floats",
+        "core/movement.py",
+        "dtype.itemsize > 2",
+        "True",
+        "ops/test_math_ops.py",
+    ),
+    Fault(
+        "one long sum",
+        "numerics/reductions.py",
+        "_LONGEST_SUM = 1024",
+        "_LONGEST_SUM = 2**30",
+        "numerics/test_exact.py",
+    ),
+]
+
+
+def is_caught(fault: Fault, copy: Path) -> bool:
+    path = copy / "jax_ascend" / fault.module
+    source = path.read_text()
+    if fault.right not in source:
+        raise LookupError(f"{fault.module} no longer has `{fault.right}`. Update the fault.")
+    path.write_text(source.replace(fault.right, fault.wrong))
+    command = [sys.executable, "-B", "-m", "pytest", "-xq", "--tb=line", f"tests/{fault.tests}"]
+    output = subprocess.run(command, cwd=copy, capture_output=True, text=True).stdout
+    path.write_text(source)
+    # A crash would show only that the fault is badly planted.
+    return "AssertionError" in output or "E   assert" in output
+
+
+def main() -> int:
+    missed = 0
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("jax_ascend", "validation", "tests"):
+            ignore = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(ROOT / name, Path(folder, name), ignore=ignore)
+        for name in ("pyproject.toml", "conftest.py"):
+            shutil.copy(ROOT / name, folder)
+        for fault in FAULTS:
+            caught = is_caught(fault, Path(folder))
+            missed += not caught
+            print(f"{'caught' if caught else 'MISSED'}  {fault.name}", flush=True)
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
