@@ -5,11 +5,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from jax_ascend import files
+from jax_ascend import files, plots
 from jax_ascend.cli.options import add_call_arguments, read_call
+from jax_ascend.cli.plot_file import PlotFile, add_plot_argument
 from jax_ascend.comparison import compare
 from jax_ascend.comparison.standards import EDITIONS, LATEST_EDITION
 from jax_ascend.core.tensor import Tensor
+from jax_ascend.files.sources import Source
 from jax_ascend.ops.dispatch import Operator
 
 _MISMATCH = 1
@@ -33,30 +35,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of Huawei's precision standard (default: %(default)s)",
     )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    add_plot_argument(parser, "a map of the differences")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    operator, args, kwargs, _ = read_call(arguments)
-    actual = _read_dumps(operator, arguments.actual)
+    operator, args, kwargs, input_paths = read_call(arguments)
+    actual, dump_paths = _read_dumps(operator, arguments.actual)
+    plot = arguments.plot and PlotFile(arguments.plot, [*input_paths, *dump_paths])
     report = compare(operator.function, *args, actual=actual, edition=arguments.edition, **kwargs)
+    if plot:  # Before printing, which ends the command if the reader has gone.
+        plot.write(plots.error_map(report))
     print(report.to_json() if arguments.json else report)
     return 0 if report.passed else _MISMATCH
 
 
-def _read_dumps(operator: Operator, texts: Sequence[str]) -> dict[str, Tensor]:
+def _read_dumps(operator: Operator, texts: Sequence[str]) -> tuple[dict[str, Tensor], list[Path]]:
+    """The dumps by result, and the files that they came from."""
     known = f"the results of {operator.name} are {', '.join(operator.results)}"
     dumps: dict[str, Tensor] = {}
+    paths = []
     in_order = iter(operator.results)
     for text in texts:
         name, equals, source = text.partition("=")
         if equals and name.isidentifier() and not os.path.exists(text.partition(":")[0]):
             if name not in operator.results:
                 raise ValueError(f"--actual names {name!r}, but {known}.")
-            given = {name: files.load(source)}
+            found = Source.find(source)
+            given, path = {name: found.load()}, found.path
         elif _holds_results(text, operator):
-            given = files.load_all(text)
+            given, path = files.load_all(text), Path(text)
         elif position := next(in_order, None):
-            given = {position: files.load(text)}
+            found = Source.find(text)
+            given, path = {position: found.load()}, found.path
         else:
             raise ValueError(f"--actual {text} is one file too many: {known}.")
         if twice := [name for name in given if name in dumps]:
@@ -65,7 +75,8 @@ def _read_dumps(operator: Operator, texts: Sequence[str]) -> dict[str, Tensor]:
                 f"{operator.results[-1]}=FILE."
             )
         dumps |= given
-    return dumps
+        paths.append(path)
+    return dumps, paths
 
 
 def _holds_results(text: str, operator: Operator) -> bool:

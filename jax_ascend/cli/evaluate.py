@@ -4,6 +4,9 @@ import argparse
 import json
 from pathlib import Path
 
+from jax_ascend import plots
+from jax_ascend.cli.plot_file import PlotFile, add_plot_argument
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -39,12 +42,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="linear layers to leave unquantised, such as 'down_proj,layers.0.*'",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, with every layer's SNR")
+    add_plot_argument(parser, "every layer's SNR")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from jax_ascend import llm  # Here, so that the other commands do not load it.
 
+    plot = arguments.plot and PlotFile(arguments.plot, _input_paths(arguments))
     report = llm.evaluate(
         arguments.model,
         text=arguments.text,
@@ -55,8 +60,16 @@ def run(arguments: argparse.Namespace) -> int:
         skip=arguments.skip,
         progress=not arguments.quiet,
     )
+    if plot:  # Before printing, which ends the command if the reader has gone.
+        plot.write(plots.layer_bars(report))
     print(json.dumps(report.to_dict(), indent=2) if arguments.json else report)
     return 0
+
+
+def _input_paths(arguments: argparse.Namespace) -> list[Path]:
+    folder = Path(arguments.model).expanduser()
+    checkpoint = [*folder.glob("*.json"), *folder.glob("*.safetensors")]
+    return [*checkpoint, arguments.text] if arguments.text else checkpoint
 
 
 def _comma_separated(text: str) -> list[str]:
