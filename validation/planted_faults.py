@@ -139,7 +139,7 @@ FAULTS = [
     Fault(
         "one long sum",
         "numerics/reductions.py",
-        "_LONGEST_SUM = 1024",
+        "_LONGEST_SUM = 512",
         "_LONGEST_SUM = 2**30",
         "numerics/test_exact.py",
     ),

@@ -1,5 +1,6 @@
 """What kernels need to know about devices."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import jax
@@ -19,7 +20,7 @@ def call_with_auto_axes(
     """Calls `function`, whose results have `shapes`, leaving Explicit mesh axes to the compiler.
 
     Kernels then need no sharding rules of their own. Each axis of a result is split like the same
-    axis of the first input that has it at the same size.
+    axis of the first input that has it, where the split divides it.
     """
     types = [jax.typeof(array) for array in inputs]
     split = [type_ for type_ in types if any(type_.sharding.spec)]
@@ -33,7 +34,8 @@ def call_with_auto_axes(
             for axis, (size, names) in enumerate(zip(shape, type_.sharding.spec, strict=False)):
                 names = (names,) if isinstance(names, str) else names or ()
                 is_free = not spec[axis] and not any(set(names) & set(used) for used in spec)
-                if is_free and size == type_.shape[axis]:
+                corresponds = size == type_.shape[axis] or len(shape) >= type_.ndim
+                if is_free and corresponds and size % math.prod(mesh.shape[n] for n in names) == 0:
                     spec[axis] = names
         return NamedSharding(mesh, PartitionSpec(*(names or None for names in spec)))
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax_ascend.core import storage_formats
 from jax_ascend.core.checks import ACLNN, Shape
 from jax_ascend.core.display import type_text
-from jax_ascend.core.dtypes import DTYPES, E8M0, array_dtype_name
+from jax_ascend.core.dtypes import DTYPES, E8M0, array_dtype_name, is_64_bit
 from jax_ascend.core.movement import bit_for_bit
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.storage_formats import TILED_FORMATS, UNSPECIFIED_FORMATS
@@ -26,6 +26,25 @@ class Layout(NamedTuple):
     format: str = "ND"
     dtype: str | None = None
     soc: Soc | None = None
+    storage_rank: int = 0  # What the view was made for.
+
+    def fitted(self, storage_shape: Shape) -> "Layout":
+        """Follows the leading axes that `vmap`, `scan` or stacking gave or took from the storage.
+
+        New ones become leading axes of the view. A strided view that lost some applies to each
+        slice of its storage.
+        """
+        extra = len(storage_shape) - self.storage_rank
+        if self.view is None or extra == 0:
+            return self
+        view, batch = self.view, storage_shape[: max(extra, 0)]
+        if self.format == "FRACTAL_NZ" and self.storage_rank > 1:
+            shape = batch + view.shape[max(-extra, 0) :]
+            view = View(shape, row_major_strides(shape), 0)
+        elif self.format not in TILED_FORMATS:
+            steps = row_major_strides(storage_shape)[: len(batch)]
+            view = View(batch + view.shape, steps + view.strides, view.offset)
+        return self._replace(view=view, storage_rank=len(storage_shape))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,8 +62,8 @@ class Spec:
     @classmethod
     def of(cls, name: str, storage: Any, layout: Layout | None = None) -> "Spec":
         """Describes an array, or with `layout` the storage of a `Tensor`."""
-        known = layout or Layout()
         shape = tuple(storage.shape)
+        known = (layout or Layout()).fitted(shape)
         dtype = np.dtype(storage.dtype).newbyteorder("=")
         logical = known.dtype or array_dtype_name(dtype)
         view_shape = known.view.shape if known.view else shape
@@ -62,7 +81,14 @@ class Spec:
     ) -> "Spec":
         view = View(shape, row_major_strides(shape), 0) if format in TILED_FORMATS else None
         stored = storage_formats.storage_shape(format, shape, word.itemsize)
-        return cls("result", shape, dtype, stored, word, Layout(view, format, declared))
+        return cls(
+            "result",
+            shape,
+            dtype,
+            stored,
+            word,
+            Layout(view, format, declared, None, len(stored) if view else 0),
+        )
 
     @classmethod
     def packed(cls, shape: Shape, dtype: str) -> "Spec":
@@ -121,7 +147,9 @@ class Spec:
                 self.storage_dtype.name == word or self.storage_dtype.name == self.dtype == E8M0,
                 f"`{self.name}` is declared {self.dtype}, which is stored as {word}, "
                 f"but its storage is {self.storage_dtype}",
-                f"Store it as {word}, as `formats.pack` does",
+                "Turn on `jax_enable_x64`, without which `jax.jit` narrows its arguments"
+                if is_64_bit(DTYPES[self.dtype].storage)
+                else f"Store it as {word}, as `formats.pack` does",
             )
         if self.format in UNSPECIFIED_FORMATS:
             raise NotImplementedError(f"`{self.name}`: format {self.format} is not implemented.")
@@ -174,6 +202,12 @@ class Spec:
             return values
         tiled = bit_for_bit(lambda v: storage_formats.to_storage(v, self.format), values)
         return tiled.reshape(self.storage_shape)
+
+
+def unshared(array: Any) -> Any:
+    """JAX remembers a NumPy array's device copy by identity, whether or not x64 was on."""
+    array = native_order(array)
+    return array.view() if isinstance(array, np.ndarray) and is_64_bit(array.dtype) else array
 
 
 def native_order(array: Any) -> Any:

@@ -10,9 +10,10 @@ import numpy as np
 
 from jax_ascend.core.checks import Refusal, Shape
 from jax_ascend.core.display import html_table, type_text
-from jax_ascend.core.dtypes import DTYPES, DTypeLike, keeping_64_bits, resolve_dtype
+from jax_ascend.core.dtypes import DTYPES, DTypeLike, is_64_bit, keeping_64_bits, resolve_dtype
+from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.core.soc import Soc, resolve_soc
-from jax_ascend.core.spec import BAD_VIEW, Layout, Spec, native_order
+from jax_ascend.core.spec import BAD_VIEW, Layout, Spec, native_order, unshared
 from jax_ascend.core.storage_formats import FORMAT_CODES, TILED_FORMATS, format_name
 from jax_ascend.core.views import View, row_major_strides
 
@@ -73,14 +74,23 @@ class Tensor:
                 f"A {format} tensor needs its logical `shape`. To tile plain values, use "
                 f"`format_cast(x, {format!r})`."
             )
-        view: View | None = _view(tuple(storage.shape) if shape is None else shape, strides, offset)
+        view: View | None = _checked_view(
+            tuple(storage.shape) if shape is None else shape, strides, offset
+        )
         if view and format not in TILED_FORMATS and _covers(view, storage.shape):
             storage, view = _reshaped(storage, view.shape), None
         declared = None if dtype is None else resolve_dtype(dtype).name
         if declared and declared == storage.dtype.name and DTYPES[declared].is_native:
             declared = None
+        if declared is None and is_64_bit(storage.dtype) and not jax.enable_x64.value:
+            declared = storage.dtype.name  # So that it shows if `jit` narrows the storage.
         self._storage = native_order(storage)
-        self._layout = Layout(view, format, declared, None if soc is None else resolve_soc(soc))
+        chip = None if soc is None else resolve_soc(soc)
+        self._layout = Layout(view, format, declared, chip, len(storage.shape) if view else 0)
+
+    @property
+    def _view(self) -> View | None:
+        return self._layout.fitted(tuple(self._storage.shape)).view
 
     @property
     def storage(self) -> Any:
@@ -88,7 +98,7 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
-        view = self._layout.view
+        view = self._view
         return view.shape if view else tuple(self._storage.shape)
 
     @property
@@ -97,7 +107,7 @@ class Tensor:
 
     @property
     def strides(self) -> Shape:
-        view = self._layout.view
+        view = self._view
         return view.strides if view else row_major_strides(self.shape)
 
     @property
@@ -111,7 +121,8 @@ class Tensor:
     @property
     def dtype(self) -> np.dtype | str:
         """The storage's dtype, or the logical type's name where that is another."""
-        return self._layout.dtype or self._storage.dtype
+        declared = self._layout.dtype
+        return declared if declared and not DTYPES[declared].is_native else self._storage.dtype
 
     @property
     def soc(self) -> str | None:
@@ -127,7 +138,7 @@ class Tensor:
         except Refusal as refusal:
             raise refusal.error("Tensor") from None
         with keeping_64_bits(spec.storage_dtype):
-            return _read(spec, self._storage)
+            return _read(spec, unshared(self._storage))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.dense(), dtype, copy=copy)
@@ -167,10 +178,12 @@ class Tensor:
         return tensor
 
 
-_read = jax.jit(Spec.read, static_argnums=0)
+@jax.jit(static_argnums=0)
+def _read(spec: Spec, storage: jax.Array) -> jax.Array:
+    return call_with_auto_axes(lambda array: [spec.read(array)], [storage], [spec.shape])[0]
 
 
-def _view(shape: Sequence[int], strides: Sequence[int] | None, offset: int) -> View:
+def _checked_view(shape: Sequence[int], strides: Sequence[int] | None, offset: int) -> View:
     shape = _integers("shape", shape)
     strides = row_major_strides(shape) if strides is None else _integers("strides", strides)
     if min(shape, default=0) < 0:

@@ -1,7 +1,5 @@
 """The arithmetic of `exp` and `addcdiv`, and the casts around it. All are differentiable."""
 
-import functools
-import math
 from typing import Any
 
 import jax
@@ -11,8 +9,13 @@ from jax import lax
 
 from jax_ascend.core.dtypes import DTYPES, keeping_64_bits
 from jax_ascend.numerics import exact
+from jax_ascend.numerics.bits import from_bits, to_bits
 
 _HALVES = ("float16", "bfloat16")
+
+# Sending a number to the device costs more than the rest of a small call.
+_device_scalars: dict[tuple[str, str], jax.Array] = {}
+_MAX_DEVICE_SCALARS = 256
 
 
 def cast(x: jax.Array, dtype: str) -> jax.Array:
@@ -21,7 +24,7 @@ def cast(x: jax.Array, dtype: str) -> jax.Array:
         return x
     if x.dtype.name in _HALVES or (dtype in _HALVES and x.dtype != jnp.float64):
         x = x.astype(jnp.float32)  # Integers reach the half types this way too.
-    if dtype in _HALVES and x.dtype == jnp.float32:
+    if dtype in _HALVES:
         return _narrow(x, dtype)
     return lax.convert_element_type(x, DTYPES[dtype].storage)
 
@@ -37,7 +40,7 @@ def addcdiv(x: jax.Array, top: jax.Array, bottom: jax.Array, value: jax.Array) -
     if dtype == "int64":
         return lax.div(top, bottom) * value + x
     if dtype == "float64":
-        return _quotient(top, bottom) * value + x
+        return exact.settled(_quotient(top, bottom) * value) + x
     x, top, bottom, value = (cast(a, "float32") for a in (x, top, bottom, value))
     return cast(_quotient(top, bottom) * value + x, dtype)
 
@@ -48,18 +51,21 @@ def host_scalar(value: Any, dtype: str) -> Any:
         value = value.item()
     elif not isinstance(value, float | int | complex):
         return value
-    return _on_device(value.real, math.copysign(1, value.real), dtype)
-
-
-@functools.lru_cache(maxsize=256, typed=True)
-def _on_device(number: float, sign: float, dtype: str) -> jax.Array:
-    """The transfer costs more than a small call. `sign` keeps 0.0 and -0.0 apart in the cache."""
+    number = 0 if isinstance(value, complex) else value
+    key = repr(number), dtype  # The text keeps 1 from 1.0, and 0.0 from -0.0.
+    if (known := _device_scalars.get(key)) is not None:
+        return known
     if isinstance(number, int) and not -(2**63) <= number < 2**63:
         raise TypeError(f"addcdiv: `value` is {number}, which int64 cannot hold. Pass a float.")
     storage = DTYPES[dtype].storage
-    with np.errstate(all="ignore"), keeping_64_bits(storage), jax.ensure_compile_time_eval():
+    with np.errstate(all="ignore"), keeping_64_bits(storage):
         wide = np.asarray(number).astype(np.float32) if dtype == "bfloat16" else np.asarray(number)
-        return jax.device_put(wide.astype(storage))
+        scalar = jax.device_put(wide.astype(storage))
+    if not isinstance(scalar, jax.core.Tracer) and not scalar.committed:
+        if len(_device_scalars) >= _MAX_DEVICE_SCALARS:
+            _device_scalars.clear()
+        _device_scalars[key] = scalar
+    return scalar
 
 
 @jax.custom_jvp
@@ -73,6 +79,12 @@ def _quotient_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
 
 
 def _round(x: jax.Array, dtype: str) -> jax.Array:
+    if x.dtype == jnp.float64:
+        # An odd last bit marks the float32 as inexact, so the second rounding sees no false tie.
+        near = exact.narrow(x, jnp.float32)
+        error = jnp.abs(x) - jnp.abs(near.astype(x.dtype))
+        inexact = to_bits(near) - (error < 0).astype(jnp.int32) | 1
+        x = jnp.where(jnp.isfinite(error) & (error != 0), from_bits(inexact), near)
     return exact.narrow(x, jnp.dtype(dtype))
 
 

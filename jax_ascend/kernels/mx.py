@@ -27,7 +27,7 @@ from jax_ascend.numerics.bits import (
     words_of,
 )
 from jax_ascend.numerics.codecs import MX_ELEMENTS, MX_SCALE
-from jax_ascend.numerics.reductions import peak
+from jax_ascend.numerics.reductions import equal_runs, peak
 from jax_ascend.numerics.steering import by_row, fresh_copies, stored
 
 BLOCK_SIZE = 32
@@ -62,19 +62,16 @@ class MxQuantizer:
         """
         _, *row_shape = jax.tree.leaves(operands)[0].shape
         length = row_shape[0]
-        whole = length - length % self.block_size
 
-        def peaks(start: int, stop: int) -> jax.Array:
+        def peaks(start: int, stop: int, size: int) -> jax.Array:
             part = jax.tree.map(lambda operand: operand[:, start:stop], operands)
             if is_delicate is None:
                 values = produce(False, *part)
             else:
                 values = by_row(is_delicate, lambda careful: produce(careful, *part))
-            return peak(_grouped(values, min(self.block_size, stop - start)), 2)
+            return peak(_grouped(values, size), 2)
 
-        parts = [
-            peaks(start, stop) for start, stop in ((0, whole), (whole, length)) if start < stop
-        ]
+        parts = [peaks(*run) for run in equal_runs(length, self.block_size)]
         scales = stored(self.rule.codes(exact.widen(finish(jnp.concatenate(parts, 1)))))
         again = next(fresh_copies(operands))
 

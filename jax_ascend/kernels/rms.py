@@ -33,9 +33,8 @@ class Norm(NamedTuple):
         cls, terms: Sequence[jax.Array], weights: Weights, epsilon: float, round_sum: bool = False
     ) -> "Norm":
         """Measures the sum of `terms`, or with `round_sum` that sum rounded to their dtype."""
-        total = _sum(False, terms, round_sum)
-        squares, smallest = sum_of_squares_and_smallest(total, terms)
-        rstd = _reciprocal_root(squares, total.shape[-1], epsilon)
+        squares, smallest = sum_of_squares_and_smallest(terms, lambda t: _sum(False, t, round_sum))
+        rstd = _reciprocal_root(squares, terms[0].shape[-1], epsilon)
         gamma, beta = weights
         least_product = smallest * rstd * jnp.minimum(smallest_nonzero(gamma), 1)
         is_safe = (smallest >= _SAFE_TERM) & (least_product >= _SAFE_PRODUCT)

@@ -9,7 +9,6 @@ import math
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jax_ascend.core.movement import bit_for_bit
@@ -25,7 +24,8 @@ def roll(x: jax.Array, shifts: tuple[int, ...]) -> jax.Array:
     """Rolls the leading axes by `shifts[:-1]`, and all later ones as one by `shifts[-1]`."""
     if x.dtype == jnp.bool_:
         return roll(x.astype(jnp.int8), shifts).astype(x.dtype)
-    if x.size in _WORTHWHILE_SIZES and _window(x) >= _SHORTEST_WINDOW and not may_be_sharded(x):
+    is_large = isinstance(x.size, int) and x.size in _WORTHWHILE_SIZES  # Else it is symbolic.
+    if is_large and _window(x) >= _SHORTEST_WINDOW and not may_be_sharded(x):
         return bit_for_bit(functools.partial(_blend_windows, shifts=shifts), x)
     return bit_for_bit(functools.partial(_plain_roll, shifts=shifts), x)
 
@@ -64,17 +64,12 @@ def _blend_windows(x: jax.Array, shifts: tuple[int, ...]) -> jax.Array:
     position = (jnp.arange(0, length, size, dtype=jnp.int32)[None] + (length - shift)) % length
     start = line * length + position
     seam = jnp.broadcast_to(jnp.minimum(length - position, size), start.shape)
-    # In the first and the last line, a window at the seam would leave the array.
-    is_edge = (seam < size) & ((line == 0) | (line == lines - 1))
-    before = shift % size
-    edges = [
-        piece
-        for begin in (0, x.size - length)
-        for piece in (
-            flat[begin + length - before : begin + length],
-            flat[begin : begin + size - before],
-        )
-    ]
+    is_seam, before = seam < size, shift % size
+
+    def edge(begin: int) -> jax.Array:
+        end = begin + length
+        pieces = [flat[end - before : end], flat[begin : begin + size - before]]
+        return stored(jnp.concatenate(pieces))[None]
 
     def windows(array: jax.Array, starts: jax.Array) -> jax.Array:
         cut = functools.partial(
@@ -83,10 +78,10 @@ def _blend_windows(x: jax.Array, shifts: tuple[int, ...]) -> jax.Array:
         return jax.vmap(cut, (None, 0))(array, stored(starts.reshape(-1)))
 
     columns = lax.broadcasted_iota(jnp.int32, (start.size, size), 1)
-    after = windows(flat, jnp.where(seam < size, start - length, start))
+    after = windows(flat, jnp.where(is_seam, start - length, start))
     blended = jnp.where(columns < stored(seam.reshape(-1, 1)), windows(flat, start), after)
-    edge = windows(
-        stored(jnp.concatenate(edges)), jnp.where(is_edge & (line > 0), np.int32(size), 0)
+    first, last = ((is_seam & (line == index)).reshape(-1, 1) for index in (0, lines - 1))
+    # In the first and the last line, a window at the seam would leave the array.
+    return jnp.where(first, edge(0), jnp.where(last, edge(x.size - length), blended)).reshape(
+        x.shape
     )
-    at_edge = stored(is_edge.reshape(-1, 1).astype(jnp.int32)) > 0
-    return jnp.where(at_edge, edge, blended).reshape(x.shape)

@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
@@ -62,7 +61,7 @@ def multiply(a: ArrayLike, b: ArrayLike) -> jax.Array:
 
 def settled(product: jax.Array) -> jax.Array:
     """A product that the code generator cannot fuse with the addition that follows."""
-    return jnp.where(product == product, product, np.float32("nan"))
+    return jnp.where(product == product, product, jnp.nan)
 
 
 def multiply_add(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> jax.Array:

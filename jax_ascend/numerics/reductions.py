@@ -4,8 +4,7 @@ Maxima are taken over the bits, because XLA's float maximum can drop a NaN from 
 """
 
 import functools
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +18,7 @@ from jax_ascend.numerics.exact import widen
 # XLA's CPU back end splits a longer reduction into a tree, and first stores its whole operand.
 # It leaves a reduction with two results alone.
 _LONGEST_FUSED = 32
-_LONGEST_SUM = 1024
+_LONGEST_SUM = 512
 _BAND = 16
 
 
@@ -48,9 +47,10 @@ def _integer_extremes(keys: jax.Array, axes: list[int]) -> Sequence[jax.Array]:
 def _column_extremes(keys: jax.Array) -> Sequence[jax.Array]:
     """Goes band by band, since walking down whole columns would miss the cache at every step."""
     *batch, rows, width = keys.shape
-    whole = rows - rows % _BAND
-    bands = [keys[..., :whole, :].reshape(*batch, -1, _BAND, width)]
-    bands += [keys[..., None, whole:, :]] if whole < rows else []
+    bands = [
+        keys[..., start:stop, :].reshape(*batch, -1, size, width)
+        for start, stop, size in equal_runs(rows, _BAND)
+    ]
     # Only a plain reduction vectorises across columns, so the minimum rides along as a complement.
     flips = np.array([0, -1], keys.dtype).reshape(*[1] * keys.ndim, 2, 1)
     folded = jnp.concatenate([(band[..., None, :] ^ flips).max(-3) for band in bands], -3)
@@ -82,20 +82,30 @@ def smallest_nonzero(x: jax.Array) -> jax.Array:
 
 
 def sum_of_squares_and_smallest(
-    x: jax.Array, others: Iterable[jax.Array]
+    terms: Sequence[jax.Array], combine: Callable[[Sequence[jax.Array]], jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
-    """`sum(x * x)` and `smallest_nonzero` of all `others`, in one pass along the last axis."""
-    squares, keys = x * x, functools.reduce(lax.min, map(_size_key, others))
-    width = x.shape[-1]
-    # Partial sums keep the rounding error of a very long row down.
-    parts = math.gcd(width, 1 << max(width // _LONGEST_SUM, 1).bit_length() - 1)
-    sums, least = lax.reduce(
-        tuple(a.reshape(*x.shape[:-1], parts, -1) for a in (squares, keys)),
-        (np.float32(0), np.uint32(0xFFFFFFFF)),
-        lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])),
-        [x.ndim],
-    )
-    return sums.sum(-1), _from_size_key(least.min(-1))
+    """The sum of `combine(terms)**2` and the `smallest_nonzero` of all terms, in one pass."""
+
+    def partial_results(start: int, stop: int, size: int) -> Sequence[jax.Array]:
+        parts = [term[..., start:stop].reshape(*term.shape[:-1], -1, size) for term in terms]
+        return lax.reduce(
+            (lax.square(combine(parts)), functools.reduce(lax.min, map(_size_key, parts))),
+            (np.float32(0), np.uint32(0xFFFFFFFF)),
+            lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])),
+            [terms[0].ndim],
+        )
+
+    # Partial sums keep the rounding error of a long row down.
+    results = [partial_results(*run) for run in equal_runs(terms[0].shape[-1], _LONGEST_SUM)]
+    sums, keys = (jnp.concatenate(parts, -1) for parts in zip(*results, strict=True))
+    return sums.sum(-1), _from_size_key(keys.min(-1))
+
+
+def equal_runs(length: int, size: int) -> list[tuple[int, int, int]]:
+    """Start, stop and group size of the whole groups in `length`, and of a short last one."""
+    whole = length - length % size
+    runs = [(0, whole, size), (whole, length, length - whole)]
+    return [run for run in runs if run[0] < run[1]]
 
 
 def _size_key(x: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax_ascend.core.dtypes import is_64_bit
 from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.core.soc import Soc
-from jax_ascend.core.spec import Spec, native_order
+from jax_ascend.core.spec import Spec, unshared
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.ops.recipe import Recipe
 
@@ -52,7 +52,7 @@ class Call:
             return call_with_auto_axes(self._compute, storages, shapes)
 
         compute.__name__ = name
-        self._compiled = jax.jit(compute)
+        self._compiled = jax.jit(compute, keep_unused=True)  # Empty inputs still name the devices.
 
     def __call__(self, arguments: Mapping[str, Any]) -> Any:
         if self.recipe.warning:
@@ -82,7 +82,7 @@ class Call:
             )
         if self.recipe.host_scalar and type(self._operands[name]) is not Spec:
             return self.recipe.host_scalar(value)
-        return native_order(value)
+        return unshared(value)
 
     def _compute(self, *inputs: jax.Array) -> list[jax.Array]:
         recipe, storages = self.recipe, dict(zip(self._inputs, inputs, strict=True))
@@ -110,7 +110,7 @@ class Call:
 
         def backward(*_: Any) -> Any:
             raise NotImplementedError(
-                f"{self.name} has no gradient. Wrap its result in `jax.lax.stop_gradient`, or "
+                f"{self.name} has no gradient. Wrap its inputs in `jax.lax.stop_gradient`, or "
                 "give it a rule with `jax.custom_vjp`."
             )
 

@@ -6,6 +6,8 @@ import typing
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
+import jax
+
 from jax_ascend.core.checks import NULL, TORCH, Refusal
 from jax_ascend.core.soc import DEFAULT_SOC, FAMILIES, Soc, ambient_soc, resolve_soc
 from jax_ascend.core.spec import Spec
@@ -84,6 +86,12 @@ class Operator:
         except Refusal as refusal:
             accepting = [name for name, other in FAMILIES.items() if self._takes(other, described)]
             raise refusal.error(f"{self.name} on {soc.name}", accepting) from None
+        except jax.errors.InconclusiveDimensionOperation:
+            shapes = ", ".join(f"`{spec.name}` has shape {spec.shape}" for spec in specs)
+            raise TypeError(
+                f"{self.name}: {shapes}, but the checks and the tiling need concrete sizes. "
+                "Export the call once for each shape."
+            ) from None
         operands = {n: described[n] for n, p in self.parameters.items() if not p.is_static}
         return Call(
             self.name,

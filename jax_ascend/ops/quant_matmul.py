@@ -67,17 +67,19 @@ def _contract(
     is_w4a8 = right == E2M1 != left
     if soc.arch == Arch.REGBASE and 0 in (sizes.m, sizes.n) and not is_w4a8:
         return Recipe(outputs)
-    y_scale = None if y_scale and y_scale.is_empty else y_scale
-    if y_scale and not is_w4a8:
-        NULL.refuse("`y_scale` is given, but only FP8 by FP4 takes one", "Leave it out")
-    if kind := unimplemented(soc.arch, mix, offset is not None, scale.rank):
-        raise NotImplementedError(f"quant_matmul: {kind} is not implemented.")
-    form = find_form(soc.arch, mix)
-    for extra in (offset, y_scale):
-        if extra:
-            ACLNN.refuse(f"`{extra.name}` is given, but MX operands take none", "Leave it out")
     for operand in (x1, x2):
         ACLNN.require(not operand.is_empty, f"`{operand.name}` is empty", "Skip the call")
+    y_scale = None if y_scale and y_scale.is_empty else y_scale
+    if y_scale and not is_w4a8 and (left, right) != ("int8", "int4"):
+        NULL.refuse("`y_scale` is given, but these operands take none", "Leave it out")
+    is_grouped = scale.rank >= 2 and scale.shape[-1] == sizes.n
+    in_blocks = pertoken_scale is not None and min(scale.rank, pertoken_scale.rank) >= 2
+    if kind := unimplemented(soc.arch, mix, is_grouped, in_blocks):
+        raise NotImplementedError(f"quant_matmul: not implemented: {kind}.")
+    form = find_form(soc.arch, mix)
+    for extra in (offset if mix.scale == E8M0 else None, y_scale):
+        if extra:
+            ACLNN.refuse(f"`{extra.name}` is given, but MX operands take none", "Leave it out")
 
     if mix.scale == E8M0:
         assert pertoken_scale is not None
@@ -92,6 +94,10 @@ def _contract(
     if soc.arch != Arch.REGBASE and not (soc.arch == Arch.A2 and form <= 2 and left == "int8"):
         _check_inner_axis(x1, left, transposed=False)
         _check_inner_axis(x2, right, transposed=sizes.x2_packed_along_k)
+
+    if offset or output == "int8":
+        kind = "an `offset`" if offset else "an int8 result"
+        raise NotImplementedError(f"quant_matmul: not implemented: {kind}.")
 
     epilogue = _epilogue(soc, form, mix, scale, pertoken_scale)
     matmul = Matmul(left, right, output, sizes.x2_packed_along_k, mix.scale == E8M0, epilogue)

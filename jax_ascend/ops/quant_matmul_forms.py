@@ -54,6 +54,9 @@ FORMS = (
     Form(8, Arch.REGBASE, _FP8 + _FP4, (E8M0,), (E8M0,), (F,), (H, B, F)),
     Form(9, Arch.REGBASE, _W4A8, (E8M0,), (E8M0,), (H,), (H,)),
     Form(9, Arch.REGBASE, _W4A8, (E8M0,), (E8M0,), (B,), (B,)),
+    # int8 results are checked like form 4, and then reported as not implemented.
+    Form(4, Arch.A2, _INT8 + _INT4, (None,), (F, B, *WORDS), ("int32",), ("int8",)),
+    Form(4, Arch.INFERENCE, _INT8, (None,), (F, *WORDS), ("int32",), ("int8",)),
 )
 
 
@@ -76,28 +79,31 @@ def find_form(arch: Arch, mix: Mix) -> int:
     return forms[0].number
 
 
-def unimplemented(arch: Arch, mix: Mix, has_offset: bool, scale_rank: int) -> str | None:
-    """Names a kind of call that this chip takes but jax_ascend does not compute."""
+def unimplemented(arch: Arch, mix: Mix, is_grouped: bool, in_blocks: bool) -> str | None:
+    """Names a kind of call that this chip takes, but whose rules and arithmetic are not here.
+
+    `is_grouped` says that `scale` is `[groups, N]`, and `in_blocks` that both scales are matrices.
+    """
     operands, has_row_scale = mix.operands, mix.pertoken_scale is not None
     on_a2, on_regbase = arch >= Arch.A2, arch == Arch.REGBASE
-    is_int8, is_int4 = operands in _INT8, on_a2 and operands in _INT4
+    is_int8, is_int4 = on_a2 and operands in _INT8, on_a2 and operands in _INT4
     is_float8 = on_regbase and operands in _FP8 + _HIF8
-    has_float_scale = mix.scale in (F, B, H, *WORDS)
+    is_plain, is_float = mix.scale in (F, B, *WORDS), mix.output_dtype in (H, B, F)
     kinds = {
-        "an int8 result": is_int8 and mix.output_dtype == "int8" and not has_row_scale,
-        "an `offset`": has_offset and (is_int8 or is_int4 or is_float8),
         "int8 by int4": on_a2 and operands == ("int8", "int4"),
-        "per-group int4": is_int4 and has_float_scale and scale_rank == 2,
-        "block scales": (is_float8 or (is_int8 and on_a2))
-        and mix.scale == mix.pertoken_scale == F
-        and scale_rank >= 2,
-        "8-bit floats with no `pertoken_scale`": is_float8
-        and not has_row_scale
-        and has_float_scale,
-        "FP8 by FP4 with float scales": on_regbase and operands in _W4A8 and has_float_scale,
-        "int4 to bfloat16 with no `pertoken_scale`": is_int4
-        and mix.output_dtype == B
-        and not has_row_scale,
+        "per-group int4": is_int4 and is_plain and is_grouped,
+        "block scales": (is_float8 or is_int8)
+        and in_blocks
+        and mix.scale == mix.pertoken_scale == F,
+        "8-bit floats with no `pertoken_scale`": (
+            is_float8 and is_plain and not has_row_scale and mix.output_dtype != "int32"
+        ),
+        "FP8 by FP4 with float scales": (
+            on_regbase and operands in _W4A8 and (is_plain or mix.scale == H) and is_float
+        ),
+        "int4 to bfloat16 with no `pertoken_scale`": (
+            is_int4 and is_plain and mix.output_dtype == B and not has_row_scale
+        ),
     }
     return next((kind for kind, applies in kinds.items() if applies), None)
 

@@ -18,8 +18,6 @@ def _contract(soc: Soc, input: Spec, gamma: Spec, epsilon: float) -> Recipe:
     ACLNN.dtype(input, soc.floats)
     ACLNN.dtype(gamma, [input.dtype, "float32"] if soc.arch >= Arch.A2 else [input.dtype])
     ACLNN.require(not gamma.is_empty, "`gamma` is empty", "Normalise over at least one element")
-    if input.is_empty:
-        return Recipe(_outputs(input, gamma))
     TILING.rank(input, 1, MAX_RANK)
     TILING.rank(gamma, 1, MAX_RANK)
     twice = (
@@ -67,8 +65,10 @@ def _recipe(
     TILING.require(
         not epsilon < 0, f"`epsilon` is {epsilon}, but must not be negative", "Pass 1e-6"
     )
-    split = RowSplit.balanced(x.size // gamma.size, soc.vector_cores)
     outputs = (*_outputs(x, gamma), *[x.like()] * (len(terms) - 1))
+    if x.is_empty:
+        return Recipe(outputs)
+    split = RowSplit.balanced(x.size // gamma.size, soc.vector_cores)
     return Recipe(
         outputs,
         lambda *arrays: norms.rms_norm(

@@ -98,6 +98,15 @@ def test_a_strided_view_maps_over_a_stack_of_storages():
     view = ja.Tensor(STORAGE[:6], shape=(3, 2), strides=(1, 3))
     stacked = jax.tree.map(lambda s: jnp.stack([s, -s]), view)
     assert jax.vmap(ja.Tensor.dense)(stacked)[1].tolist() == [[0, -3], [-1, -4], [-2, -5]]
+    assert (stacked.shape, stacked.strides) == ((2, 3, 2), (6, 1, 3))
+    assert_same(stacked.dense(), jax.vmap(ja.Tensor.dense)(stacked))
+
+
+def test_nz_tensors_map_in_and_out():
+    x = normal((3, 17, 40), F16)
+    mapped = jax.vmap(lambda matrix: ja.format_cast(matrix, "NZ"))(x)
+    assert_same(mapped.dense(), x)
+    assert_same(jax.vmap(ja.Tensor.dense)(ja.format_cast(x, "NZ")), x)
 
 
 @pytest.mark.parametrize("dst_type", [E2M1, E5M2])

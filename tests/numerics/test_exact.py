@@ -64,10 +64,10 @@ def test_extremes_keep_a_nan_in_long_rows_and_columns(dtype):
 
 
 def test_a_long_sum_of_squares_stays_accurate():
-    for width in (2**20, 2**20 + 1):
-        x = normal((1, width), F32) + 3
-        squares, _ = jax.jit(reductions.sum_of_squares_and_smallest)(x, [x])
-        np.testing.assert_allclose(squares, (x.astype(np.float64) ** 2).sum(-1), rtol=1e-6)
+    for width in (4095, 16383, 2**20 + 1):
+        x = np.repeat(normal((16, 1), F32), width, 1)  # Equal terms make the errors add up.
+        squares, _ = reductions.sum_of_squares_and_smallest([x], lambda terms: terms[0])
+        np.testing.assert_allclose(squares, (x.astype(np.float64) ** 2).sum(-1), rtol=1.5e-6)
 
 
 def test_sums_and_products_can_keep_subnormals():

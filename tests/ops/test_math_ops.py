@@ -169,3 +169,29 @@ def test_gradients_match_jax_numpy(dtype, rtol):
         error = np.linalg.norm(np.asarray(got, F32) - np.asarray(want, F32))
         if dtype == F32 or argument < 2:  # jax.numpy sums the other two in bfloat16.
             assert error <= rtol * np.linalg.norm(np.asarray(want, F32))
+
+
+def test_a_64_bit_array_can_also_be_used_by_code_that_narrows_it():
+    x = np.int64([2**40 + 1, 2])
+    narrowing = jax.jit(lambda a: a + x)
+    assert narrowing(jnp.int32(0)).tolist() == [1, 2]
+    assert ja.roll(x, 1).tolist() == [2, 2**40 + 1]
+
+
+def test_a_64_bit_tensor_that_jit_narrowed_is_refused():
+    with pytest.raises(ja.AclnnError, match="jax_enable_x64"):
+        jax.jit(ja.exp)(ja.Tensor(np.ones(2)))
+
+
+@pytest.mark.parametrize(("dtype", "step"), [(F16, 2**-10), (BF16, 2**-7)])
+def test_float64_is_rounded_once_on_its_way_to_a_half_type(dtype, step):
+    x = 1 + np.float64([step / 2 + 2**-40, step / 2, 1.5 * step - 2**-40, np.inf, 1e300])
+    got = ja.addcdiv(x, np.zeros(1), np.ones(1), out=shaped(dtype, 5))
+    assert got.tolist() == [1 + step, 1, 1 + step, np.inf, np.inf]
+
+
+def test_a_value_first_seen_inside_shard_map_works_outside_it():
+    mesh, rows, one = jax.make_mesh((1,), ("rows",)), jax.P("rows"), F32([1])
+    inside = jax.shard_map(lambda a: ja.addcdiv(a, a, a, 7.25), mesh=mesh, out_specs=rows)
+    assert inside(jax.device_put(one, jax.NamedSharding(mesh, rows))).tolist() == [8.25]
+    assert ja.addcdiv(one, one, one, 7.25).tolist() == [8.25]

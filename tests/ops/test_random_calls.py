@@ -3,6 +3,7 @@
 import collections
 import os
 import random
+import re
 
 import jax
 import ml_dtypes
@@ -177,7 +178,8 @@ def outcome(function):
     try:
         return function()
     except (ja.AclnnError, NotImplementedError, TypeError) as error:
-        assert type(error) is not TypeError or "` must be" in str(error) or "`value`" in str(error)
+        if type(error) is TypeError and not re.match(r"\w+: `\w+` (must be|is) ", str(error)):
+            raise
         return type(error), str(error)
 
 

@@ -12,6 +12,7 @@ X, H, ROW = shaped(BF16, 4, 64), shaped(F16, 4, 64), shaped(BF16, 64)
 I8, W8, S = shaped(np.int8, 4, 64), shaped(np.int8, 64, 8), shaped(F32, 8)
 FP8, SCALES = shaped(jnp.float8_e4m3fn, 4, 64), shaped(np.uint8, 4, 1, 2)
 HEADS, GROUPS = shaped(BF16, 4, 2, 64), shaped(BF16, 2, 64)
+P = shaped(F32, 4)
 A2, P310 = {"soc": "ascend910b"}, {"soc": "ascend310p"}
 
 
@@ -62,6 +63,16 @@ REFUSALS = [
     ("swiglu", [shaped(F16, 4, 48)], P310, "tiling", "48 bytes"),
     ("rotary_mul", [HEADS, HEADS, HEADS, "quarter"], A2, "torch", "half or interleave"),
     ("quantize", [X, shaped(BF16, 4), None, "int8", 0, False], {}, "aclnn", r"must be \[64\]"),
+    ("rms_norm", [shaped(BF16, 0, 8), ROW], {}, "tiling", "`gamma` has shape"),
+    ("quant_matmul", [I8, W8, shaped(F16, 8)], {}, "aclnn", "`scale` is float16"),
+    ("quant_matmul", [I8, W8, S], {"pertoken_scale": P, "offset": S}, "aclnn", "`output_dtype`"),
+    (
+        "quant_matmul",
+        [I8, W8, shaped(F32, 1, 8)],
+        {"pertoken_scale": P, "output_dtype": BF16},
+        "aclnn",
+        r"must be \[8\] or \[1\]",
+    ),
     ("quant_matmul", [I8, I8, S], {"output_dtype": F16}, "torch", "K = 64"),
     ("quant_matmul", [I8, W8, shaped(BF16, 8)], {"output_dtype": F16}, "aclnn", "`scale` is bf"),
     (

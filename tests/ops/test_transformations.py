@@ -75,6 +75,14 @@ def test_a_missing_gradient_is_an_error_but_a_straight_through_estimator_works()
     assert_same(through, np.ones_like(x))
 
 
+def test_symbolic_sizes_export_unless_a_tiling_needs_them():
+    x = shaped(BF16, *jax.export.symbolic_shape("rows, 64"))
+    exported = jax.export.export(jax.jit(lambda a: ja.roll(a, 1, 1)))(x)
+    assert_same(exported.call(normal((3, 64))), np.roll(normal((3, 64)), 1, 1))
+    with pytest.raises(TypeError, match=r"`input` has shape \(rows, 64\).*concrete sizes"):
+        jax.eval_shape(ja.dynamic_quant, x)
+
+
 def temporary_share(function, *args):
     memory = jax.jit(function).lower(*args).compile().memory_analysis()
     return memory.temp_size_in_bytes / (args[0].size * args[0].dtype.itemsize)

@@ -199,11 +199,12 @@ def others(shape: Shape, rounds: int) -> list[Row]:
             )
 
     small = _data(4, 8, dtype=jnp.float32)
-    for name, ours, plain in (
+    small_jobs: list[tuple[str, Job, Job]] = [
         ("exp", (ja.exp, small), (jnp.exp, small)),
         ("addcdiv", (addcdiv, *[small] * 3), (bare_addcdiv, *[small] * 3)),
         ("roll", (ja.roll, small, 1, 1), (lambda a: jnp.roll(a, 1, 1), small)),
-    ):
+    ]
+    for name, ours, plain in small_jobs:
         add(f"`{name}`, 4 x 8, called bare", _bare(*ours), "a jitted call", jitted(*plain))
 
     x, weight = _data(512, 2048), _data(2048, 2048, seed=1)
