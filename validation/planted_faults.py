@@ -26,8 +26,8 @@ FAULTS = [
     Fault(
         "ties away on every chip",
         "numerics/codecs.py",
-        'if round_mode == "round" else x',
-        "",
+        '        if round_mode == "round":\n            bits |= 1',
+        "        if True:\n            bits |= 1",
         "ops/test_dynamic_quant.py",
     ),
     Fault(
@@ -54,8 +54,8 @@ FAULTS = [
     Fault(
         "norm not rounded before MX",
         "kernels/norm_mx.py",
-        "dtype=terms[0].dtype",
-        'dtype=jax.numpy.dtype("f4")',
+        "terms[0].dtype",
+        'jax.numpy.dtype("f4")',
         "ops/test_norms.py",
     ),
     Fault(
@@ -82,8 +82,8 @@ FAULTS = [
     Fault(
         "scale code 0 keeps its block",
         "kernels/mx.py",
-        "(not self.rule.zero_code_clears)",
-        "True",
+        "if self.rule.zero_code_clears else",
+        "if False else",
         "ops/test_mx_quant.py",
     ),
     Fault("matmul scale not cut", "kernels/matmul.py", "& ~0x1FFF", "", "ops/test_layer_ops.py"),

@@ -5,11 +5,11 @@ import json
 from typing import Any
 
 from jax_ascend.cli.options import Invocation, add_call_arguments, read_call
+from jax_ascend.core.dtypes import shape_in_elements
 from jax_ascend.core.errors import AclnnError
 from jax_ascend.core.soc import FAMILIES, resolve_soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import Tiling
-from jax_ascend.files.notation import shape_in_elements
 from jax_ascend.planning import plan
 
 ACCEPTED, REFUSED, NOT_IMPLEMENTED = "accepted", "refused", "not implemented"

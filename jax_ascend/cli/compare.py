@@ -1,6 +1,7 @@
 """Compare a device's results with the operator's, and explain the differences."""
 
 import argparse
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -45,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
     report = compare(operator.function, *args, actual=actual, edition=arguments.edition, **kwargs)
     if plot:  # Before printing, which ends the command if the reader has gone.
         plot.write(plots.error_map(report))
-    print(report.to_json() if arguments.json else report)
+    print(json.dumps(report.to_dict(), indent=2, allow_nan=False) if arguments.json else report)
     return 0 if report.passed else _MISMATCH
 
 

@@ -1,7 +1,6 @@
 """What `compare` found, as text, JSON and HTML."""
 
 import dataclasses
-import json
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -134,11 +133,10 @@ class Report:
         """So that `assert compare(...)` can fail."""
         return self.passed
 
-    def to_json(self) -> str:
-        """Strict JSON, with NaN and infinity as the strings "nan", "inf" and "-inf"."""
+    def to_dict(self) -> dict[str, Any]:
+        """Fit for strict JSON: NaN and infinity are the strings "nan", "inf" and "-inf"."""
         summary = {"passed": self.passed, "identical": self.identical}
-        fields = {**summary, "standard": str(EDITIONS[self.edition]), **_plain(self)}
-        return json.dumps(fields, indent=2, allow_nan=False)
+        return {**summary, "standard": str(EDITIONS[self.edition]), **_plain(self)}
 
     def __repr__(self) -> str:
         lines = [f"{self.op} on {self.soc}: {self._verdict()}"]

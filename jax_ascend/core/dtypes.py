@@ -150,6 +150,12 @@ def array_dtype_name(dtype: np.dtype) -> str:
     return f"unpacked {dtype.name}" if info and info.per_word > 1 else dtype.name
 
 
+def shape_in_elements(shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
+    """The shape after unpacking the last axis."""
+    per_word = DTYPES[dtype].per_word if dtype in DTYPES else 1
+    return (*shape[:-1], *[words * per_word for words in shape[-1:]])
+
+
 def is_64_bit(dtype: np.dtype) -> bool:
     """Whether JAX narrows `dtype` while x64 is off."""
     return dtype.name in ("float64", "int64", "uint64", "complex128")

@@ -10,7 +10,7 @@ import numpy as np
 from jax_ascend.core import storage_formats
 from jax_ascend.core.checks import ACLNN, Shape
 from jax_ascend.core.display import type_text
-from jax_ascend.core.dtypes import DTYPES, E8M0, array_dtype_name, is_64_bit
+from jax_ascend.core.dtypes import DTYPES, E8M0, array_dtype_name, is_64_bit, shape_in_elements
 from jax_ascend.core.movement import bit_for_bit
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.storage_formats import TILED_FORMATS, UNSPECIFIED_FORMATS
@@ -132,9 +132,7 @@ class Spec:
     @property
     def text(self) -> str:
         """The logical type and shape, and the storage's where that differs."""
-        per_word = DTYPES[self.dtype].per_word if self.dtype in DTYPES else 1
-        elements = (*self.shape[:-1], *[n * per_word for n in self.shape[-1:]])
-        logical = type_text(self.dtype, elements)
+        logical = type_text(self.dtype, shape_in_elements(self.shape, self.dtype))
         stored = type_text(self.storage_dtype, self.storage_shape)
         label = "" if self.format == "ND" else f" {self.format}"
         return logical + label + ("" if stored == logical else f" in {stored}")

@@ -10,7 +10,14 @@ import numpy as np
 
 from jax_ascend.core.checks import Refusal, Shape
 from jax_ascend.core.display import html_table, type_text
-from jax_ascend.core.dtypes import DTYPES, DTypeLike, is_64_bit, keeping_64_bits, resolve_dtype
+from jax_ascend.core.dtypes import (
+    DTYPES,
+    DTypeLike,
+    is_64_bit,
+    keeping_64_bits,
+    resolve_dtype,
+    shape_in_elements,
+)
 from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.core.soc import Soc, resolve_soc
 from jax_ascend.core.spec import BAD_VIEW, Layout, Spec, native_order, unshared
@@ -147,11 +154,16 @@ class Tensor:
         if not hasattr(self._storage, "dtype"):  # JAX rebuilds pytrees around placeholders.
             return f"Tensor({self._storage!r})"
         shown = [f"{key}={value}" for key, value in self._details().items()]
-        return f"Tensor({', '.join([type_text(self.dtype, self.shape), *shown])})"
+        return f"Tensor({', '.join([self._type_text, *shown])})"
 
     def _repr_html_(self) -> str:
-        rows = {"Tensor": type_text(self.dtype, self.shape), **self._details()}
+        rows = {"Tensor": self._type_text, **self._details()}
         return html_table(rows)
+
+    @property
+    def _type_text(self) -> str:
+        """Counts elements, as plans and the command line do."""
+        return type_text(self.dtype, shape_in_elements(self.shape, str(self.dtype)))
 
     def _details(self) -> dict[str, object]:
         """What sets this tensor apart from its bare storage."""
@@ -160,7 +172,7 @@ class Tensor:
             "format": self.format != "ND" and self.format,
             "strides": self.strides != row_major_strides(self.shape) and self.strides,
             "offset": self.offset,
-            "storage": stored != type_text(self.dtype, self.shape) and stored,
+            "storage": stored != self._type_text and stored,
             "soc": self.soc,
         }
         return {key: value for key, value in details.items() if value}

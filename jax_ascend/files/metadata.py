@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from jax_ascend.core.dtypes import resolve_dtype
+from jax_ascend.core.dtypes import resolve_dtype, shape_in_elements
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.files.limits import checked_shape
-from jax_ascend.files.notation import TensorType, known_format, shape_in_elements
+from jax_ascend.files.notation import TensorType, known_format
 
 KEY = "jax_ascend"
 VERSION = 1

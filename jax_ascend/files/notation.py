@@ -63,8 +63,3 @@ def shape_in_words(shape: Shape, dtype: str) -> Shape:
             f"a multiple of {info.per_word}."
         )
     return (*shape[:-1], shape[-1] // info.per_word)
-
-
-def shape_in_elements(shape: Shape, dtype: str) -> Shape:
-    """Undoes `shape_in_words`."""
-    return (*shape[:-1], *[words * DTYPES[dtype].per_word for words in shape[-1:]])

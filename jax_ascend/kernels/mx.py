@@ -16,18 +16,15 @@ from jax_ascend.kernels.mx_scales import NAN_CODE, ScaleRule, flatten_scales, pa
 from jax_ascend.numerics import exact, packing, subnormals
 from jax_ascend.numerics.bits import (
     BIAS,
-    INFINITY,
-    MAGNITUDE,
-    SIGN,
-    bits_of,
     float_of,
     fraction_bits_of,
     from_bits,
     to_bits,
+    top_half,
     words_of,
 )
 from jax_ascend.numerics.codecs import MX_ELEMENTS, MX_SCALE
-from jax_ascend.numerics.reductions import equal_runs, peak
+from jax_ascend.numerics.reductions import equal_runs, integer_extremes, peak
 from jax_ascend.numerics.steering import by_row, fresh_copies, stored
 
 BLOCK_SIZE = 32
@@ -45,21 +42,23 @@ class MxQuantizer:
 
     def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Returns the packed elements and the paired scales."""
-        return self.fused([x], lambda careful, x: x, lambda x: x)
+        return self.fused([x], lambda careful, x: x, x.dtype)
 
     def fused(
         self,
         operands: Sequence[Any],
         produce: Callable[..., jax.Array],
-        finish: Callable[[jax.Array], jax.Array],
+        dtype: np.dtype,
         is_delicate: jax.Array | None = None,
     ) -> tuple[jax.Array, jax.Array]:
-        """Quantises `finish(produce(careful, *operands))` without ever storing it.
+        """Quantises `produce(careful, *operands)`, rounded to `dtype`, without ever storing it.
 
-        Both functions work element by element, and `careful` is set for the rows that are marked
-        as delicate. `finish` must keep magnitudes in order, so that the pass that finds each
-        block's peak can apply it to the peak alone.
+        `produce` works element by element, and `careful` is set for the rows that are delicate.
         """
+
+        def rounded(x: jax.Array, may_be_nan: bool) -> jax.Array:
+            return x if x.dtype == dtype else exact.narrow(x, dtype, may_be_nan)
+
         _, *row_shape = jax.tree.leaves(operands)[0].shape
         length = row_shape[0]
 
@@ -72,38 +71,46 @@ class MxQuantizer:
             return peak(_grouped(values, size), 2)
 
         parts = [peaks(*run) for run in equal_runs(length, self.block_size)]
-        scales = stored(self.rule.codes(exact.widen(finish(jnp.concatenate(parts, 1)))))
+        # Rounding keeps magnitudes in order, so the first pass rounds only the peaks.
+        scales = stored(self.rule.codes(exact.widen(rounded(jnp.concatenate(parts, 1), True))))
         again = next(fresh_copies(operands))
 
-        def elements(careful: bool) -> jax.Array:
+        def codes(careful: bool) -> jax.Array:
             run, run_scales = _runs(scales, length, self.block_size, careful)
-            values = _grouped(finish(produce(careful, *again)), run)
-            codes = self._encode(values, run_scales, careful)
+            values = rounded(produce(careful, *again), may_be_nan=careful)
+            return self._encode(_grouped(values, run), run_scales, careful)
+
+        def packed(codes: jax.Array) -> jax.Array:
             return packing.pack(codes, self.dtype).reshape(len(codes), *row_shape[:-1], -1)
 
-        if len(row_shape) > 1:  # Such rows are too few and too long for a branch to pay.
-            return elements(careful=True), pair_scales(scales, 1)
-        needs_care = _has_small(scales) | (False if is_delicate is None else is_delicate)
-        return by_row(needs_care, elements), pair_scales(scales, 1)
+        needs_care = _is_unusual(scales) | (False if is_delicate is None else is_delicate)
+        if len(row_shape) > 1:  # There may be one row, and then XLA fuses no packing into a branch.
+            return packed(by_row(needs_care, codes)), pair_scales(scales, 1)
+        return by_row(needs_care, lambda careful: packed(codes(careful))), pair_scales(scales, 1)
 
-    def _encode(self, x: jax.Array, scales: jax.Array, has_small_scales: bool) -> jax.Array:
-        element = MX_ELEMENTS[self.dtype]
+    def _encode(self, x: jax.Array, scales: jax.Array, careful: bool) -> jax.Array:
+        """Only the `careful` way handles the scales that `_is_unusual` finds."""
         words = to_bits(x if x.dtype == jnp.bfloat16 else exact.widen(x))
         scales, places = scales.astype(words.dtype), fraction_bits_of(words)
-        magnitude = words & np.iinfo(words.dtype).max
+        magnitude, sign = words & np.iinfo(words.dtype).max, words
         # Scaling is an addition to the exponent field, which flushes nothing.
-        scaled = jnp.maximum(magnitude + (BIAS - scales << places), 0)
-        if has_small_scales:
+        scaled = magnitude + (BIAS - scales << places)
+        if careful:
             # A zero or a subnormal has just gained a leading 1. Taking it off lowers nothing else.
             one = float_of(jnp.where(scales < _SMALL_SCALE, BIAS + 1 - scales << places, 0))
+            scaled = jnp.maximum(scaled, 0)
             scaled = jnp.minimum(scaled, words_of(2 * float_of(scaled) - one, words))
         if self.round_mode == "floor":
-            vanishes = magnitude <= _largest_to_underflow(scales)
-            scaled = jnp.where(vanishes, 0, jnp.maximum(scaled, 1 << places))
-        is_valid = -(scales != NAN_CODE).astype(words.dtype)
-        is_kept = is_valid & -((scales > 0) | (not self.rule.zero_code_clears)).astype(words.dtype)
-        scaled = jnp.minimum(scaled, words_of(element.max_value, words) & is_kept)
-        return element.encode_in_range(scaled, words & is_valid, self.round_mode)
+            scaled = jnp.where(magnitude > _largest_to_underflow(scales), jnp.maximum(scaled, 1), 0)
+        if careful:
+            is_valid = scales != NAN_CODE
+            is_kept = is_valid & (scales > 0) if self.rule.zero_code_clears else is_valid
+            scaled, sign = (
+                scaled & -is_kept.astype(words.dtype),
+                sign & -is_valid.astype(words.dtype),
+            )
+        sign = (sign >> 8 * words.dtype.itemsize - 16).astype(jnp.int16)
+        return MX_ELEMENTS[self.dtype].encode_parts(top_half(scaled), sign, self.round_mode)
 
 
 def dequantize(x: jax.Array, paired_scales: jax.Array, source: str, target: str) -> jax.Array:
@@ -115,15 +122,16 @@ def dequantize(x: jax.Array, paired_scales: jax.Array, source: str, target: str)
         run, scales = _runs(flat, length, BLOCK_SIZE, careful)
         elements = _grouped(packing.values(x, source), run)
         product = subnormals.arithmetic(careful).multiply(elements, MX_SCALE.decode(scales))
+        if target == "bfloat16" and not careful:  # A normal product has bits to spare.
+            y = from_bits(to_bits(product) >> 16, dtype)
+        else:
+            y = exact.narrow(product, dtype)
         if target == "float16" or (target == "bfloat16" and source not in FP4):
-            product = _saturate(product, dtype)
-        y = exact.narrow(product, dtype)
-        if target != "float32" and source not in FP4:
             # The FP8 kernel merges its lanes by an addition, which loses the sign of a zero.
-            y = from_bits(jnp.where(to_bits(y) << 1 == 0, 0, to_bits(y)), dtype)
+            y = _saturate(y, keeps_negative_zero=source in FP4)
         return y.reshape(len(x), length)
 
-    return by_row(_has_small(flat), values)
+    return by_row(_is_unusual(flat), values)
 
 
 def scale_blocks(elements: jax.Array, paired_scales: jax.Array) -> jax.Array:
@@ -132,12 +140,14 @@ def scale_blocks(elements: jax.Array, paired_scales: jax.Array) -> jax.Array:
     return (_grouped(elements, run) * MX_SCALE.decode(scales)).reshape(elements.shape)
 
 
-def _saturate(x: jax.Array, dtype: np.dtype) -> jax.Array:
-    """NaN becomes 0, and anything too large the largest finite value of `dtype`."""
-    bits = to_bits(x)
-    magnitude = bits & MAGNITUDE
-    limited = jnp.minimum(magnitude, bits_of(float(jnp.finfo(dtype).max))) | bits & SIGN
-    return from_bits(jnp.where(magnitude > INFINITY, 0, limited))
+def _saturate(x: jax.Array, keeps_negative_zero: bool) -> jax.Array:
+    """In a 16-bit float, NaN becomes 0 and infinity the largest finite value."""
+    words, infinity = to_bits(x), int(np.array(np.inf, x.dtype).view(np.int16))
+    magnitude = words & 0x7FFF
+    is_kept = (magnitude <= infinity) & (keeps_negative_zero | (magnitude > 0))
+    return from_bits(
+        jnp.where(is_kept, words - (magnitude == infinity).astype(words.dtype), 0), x.dtype
+    )
 
 
 def _grouped(x: jax.Array, size: int) -> jax.Array:
@@ -156,9 +166,11 @@ def _runs(
     return run, lax.expand_dims(repeated.astype(jnp.int32) & 0xFF, [2])
 
 
-def _has_small(scales: jax.Array) -> jax.Array:
-    """For each row, whether a scale is so small that subnormals matter."""
-    return scales.min(range(1, scales.ndim)) < _SMALL_SCALE
+def _is_unusual(scales: jax.Array) -> jax.Array:
+    """For each row, whether a scale is small or NaN."""
+    # Not `(scales + 1).min()`: XLA hands that to a library whose byte addition saturates.
+    high, low = integer_extremes(scales, range(1, scales.ndim))
+    return (high == NAN_CODE) | (low < _SMALL_SCALE)
 
 
 def _largest_to_underflow(scales: jax.Array) -> jax.Array:

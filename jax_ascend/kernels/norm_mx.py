@@ -1,14 +1,11 @@
 """RMS norm, with or without a residual sum, fused with MX quantisation."""
 
-import functools
-
 import jax
 
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.mx import MxQuantizer
 from jax_ascend.kernels.rms import Norm, as_weights
 from jax_ascend.kernels.row_blocks import map_row_blocks
-from jax_ascend.numerics import exact
 from jax_ascend.numerics.steering import fresh_copies
 
 
@@ -22,13 +19,12 @@ def normalise_and_quantize(
     split: RowSplit,
 ) -> tuple[jax.Array, ...]:
     """Returns the elements, the scales, `rstd` and, of two terms, their rounded sum."""
-    weights = as_weights(gamma, beta)
-    narrow = functools.partial(exact.narrow, dtype=terms[0].dtype)
+    weights, dtype = as_weights(gamma, beta), terms[0].dtype
 
     def kernel(*blocks: jax.Array) -> tuple[jax.Array, ...]:
         copies = fresh_copies(blocks)
         norm = Norm.of(next(copies), weights, epsilon)
-        y, scales = quantizer.fused((next(copies), weights), norm.apply, narrow, norm.is_delicate)
+        y, scales = quantizer.fused((next(copies), weights), norm.apply, dtype, norm.is_delicate)
         return y, scales, norm.rstd, *norm.sums(blocks)
 
     return map_row_blocks(kernel, split, *terms)

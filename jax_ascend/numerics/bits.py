@@ -47,6 +47,16 @@ def fraction_bits_of(words: jax.Array) -> int:
     return 8 * words.dtype.itemsize - 9
 
 
+def top_half(bits: jax.Array) -> jax.Array:
+    """The int16 bits of a bfloat16 that rounds to 5 fraction bits or fewer as the float32 does.
+
+    Its last bit records whether any was lost. Narrow words go twice as many to an instruction.
+    """
+    if bits.dtype == jnp.int16:
+        return bits
+    return ((bits | (bits & 0xFFFF) + 0xFFFF) >> 16).astype(jnp.int16)
+
+
 def shift_to_nearest_even(bits: jax.Array, places: int) -> jax.Array:
     """`bits / 2**places`, rounded to nearest with ties to even."""
     if places == 0:

@@ -19,11 +19,10 @@ from jax_ascend.numerics.bits import (
     MIN_NORMAL,
     QUIET_NAN,
     bits_of,
-    float_of,
-    fraction_bits_of,
     from_bits,
+    shift_to_nearest_even,
     to_bits,
-    words_of,
+    top_half,
 )
 
 ROUND_MODES = ("rint", "round", "floor")
@@ -45,29 +44,29 @@ class Minifloat:
         return (bits_of(self.max_value) >> FRACTION_BITS) - BIAS
 
     def encode(self, x: jax.Array, round_mode: str = "rint") -> jax.Array:
-        bits = to_bits(x)
-        magnitude = bits & MAGNITUDE
-        saturated = jnp.minimum(magnitude, bits_of(self.max_value))
-        return jnp.where(magnitude > INFINITY, 0, self.encode_in_range(saturated, bits, round_mode))
+        words = top_half(to_bits(x))
+        magnitude = words & 0x7FFF
+        return jnp.where(
+            magnitude > INFINITY >> 16, 0, self.encode_parts(magnitude, words, round_mode)
+        )
 
-    def encode_in_range(self, magnitude: jax.Array, sign: jax.Array, round_mode: str) -> jax.Array:
-        """Encodes a `magnitude` up to `max_value`, negated where `sign` is negative.
-
-        Both are the bits of float32 or, at twice the speed, of bfloat16 values.
-        """
-        width, places = 8 * magnitude.dtype.itemsize, fraction_bits_of(magnitude)
-        lowest_binade = (self.min_exponent + BIAS) << places
-        binade = jnp.maximum(magnitude & 0xFF << places, lowest_binade)
-        # The last place of `anchor` is the format's step in this binade, so one addition rounds.
-        anchor = float_of(binade + (FRACTION_BITS - self.fraction_bits << places))
-        total = _nudged(float_of(magnitude), round_mode) + anchor
-        steps = to_bits(total).astype(magnitude.dtype) & 0xFF
-        code = steps + (binade - lowest_binade >> places - self.fraction_bits)
+    def encode_parts(self, magnitude: jax.Array, sign: jax.Array, round_mode: str) -> jax.Array:
+        """Encodes the int16 bits of a bfloat16 `magnitude`, negated where `sign` is negative."""
+        half_step = self.min_exponent - self.fraction_bits - 1 + BIAS << 7
+        bits = jnp.clip(magnitude, half_step - 1, bits_of(self.max_value) >> 16) - half_step
+        # Bits are linear within a binade, and the code's slope doubles with each binade up to the
+        # normal ones. So the unrounded code, times 256, is the highest of these lines.
+        lines = [bits + 128 * (1 - binade) << binade for binade in range(self.fraction_bits + 2)]
+        unrounded = functools.reduce(jnp.maximum, lines)
         if round_mode == "floor":
-            nearest = words_of(total - anchor, magnitude)
-            code += ((sign < 0) & (nearest < magnitude)).astype(code.dtype)
-            code -= ((sign >= 0) & (nearest > magnitude)).astype(code.dtype)
-        return code | (sign >> width - self.bits) & 1 << self.bits - 1
+            code = unrounded + (sign >> 15 & -magnitude >> 15 & 255) >> 8
+        else:
+            code = (
+                unrounded + 128 >> 8
+                if round_mode == "round"
+                else shift_to_nearest_even(unrounded, 8)
+            )
+        return code | (sign >> 16 - self.bits) & 1 << self.bits - 1
 
     def decode(self, codes: jax.Array) -> jax.Array:
         """Each format is float16 with shorter fields and another bias, subnormals included."""
@@ -114,11 +113,6 @@ class HiFloat8:
         return jnp.asarray(_hifloat8_values()).at[codes & 0xFF].get(mode="promise_in_bounds")
 
 
-def _nudged(x: jax.Array, round_mode: str) -> jax.Array:
-    """For "round", moves a tie outwards, and nothing else across a boundary."""
-    return from_bits(to_bits(x) | 1) if round_mode == "round" else x
-
-
 @functools.cache
 def _hifloat8_values() -> np.ndarray:
     positive = [0.0, *(2.0 ** (code - 23) for code in range(1, 8))]
@@ -154,8 +148,10 @@ class Integer:
         bits = jnp.where(bits & MAGNITUDE > INFINITY, 0, bits)
         if self.bits == 32:
             return jnp.rint(from_bits(bits)).astype(jnp.int32)  # XLA's conversion saturates.
+        if round_mode == "round":
+            bits |= 1  # Moves a tie outwards, and nothing else across a boundary.
         anchor = 1.5 * MIN_NORMAL  # Its last place is 1.
-        total = to_bits(_nudged(from_bits(bits), round_mode) + anchor)
+        total = to_bits(from_bits(bits) + anchor)
         zero = bits_of(anchor)
         return jnp.clip(total, zero + self.min_value, zero + self.max_value) - zero
 

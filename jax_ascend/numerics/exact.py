@@ -32,11 +32,12 @@ def widen(x: jax.Array) -> jax.Array:
     return x.astype(jnp.float32)
 
 
-def narrow(x: jax.Array, dtype: DTypeLike) -> jax.Array:
+def narrow(x: jax.Array, dtype: DTypeLike, may_be_nan: bool = True) -> jax.Array:
     """Rounds float32 to `dtype`, in a way that a later widening cannot cancel."""
     if dtype == jnp.bfloat16:
         bits = to_bits(x)
-        bits = jnp.where(bits & MAGNITUDE > INFINITY, QUIET_NAN, bits)
+        if may_be_nan:  # Rounding could turn it into another value.
+            bits = jnp.where(bits & MAGNITUDE > INFINITY, QUIET_NAN, bits)
         return from_bits(shift_to_nearest_even(bits, 16), dtype)
     return tied(x.astype(dtype))
 

@@ -28,19 +28,19 @@ def extremes(x: jax.Array, axes: Iterable[int] = (-1,)) -> tuple[jax.Array, jax.
     axes = [axis % x.ndim for axis in axes]
     is_down_columns = axes == [x.ndim - 2] and x.shape[-2] > _LONGEST_FUSED
     in_bands = is_down_columns and not may_be_sharded(x)
-    ends = _column_extremes(keys) if in_bands else _integer_extremes(keys, axes)
+    ends = _column_extremes(keys) if in_bands else integer_extremes(keys, axes)
     high, low = (widen(from_bits(_flip_negatives(end), x.dtype)) for end in ends)
     has_nan = jnp.maximum(_magnitude(high), _magnitude(low)) > INFINITY
     return jnp.where(has_nan, jnp.nan, high), jnp.where(has_nan, jnp.nan, low)
 
 
-def _integer_extremes(keys: jax.Array, axes: list[int]) -> Sequence[jax.Array]:
+def integer_extremes(keys: jax.Array, axes: Sequence[int]) -> Sequence[jax.Array]:
     limits, word = np.iinfo(keys.dtype), keys.dtype.type
     return lax.reduce(
         (keys, keys),
         (word(limits.min), word(limits.max)),
         lambda a, b: (lax.max(a[0], b[0]), lax.min(a[1], b[1])),
-        axes,
+        list(axes),
     )
 
 

@@ -164,7 +164,7 @@ def test_results_that_were_not_compared_are_listed():
 
 def test_json_is_strict_and_html_is_complete():
     report = moved(np.float32([np.inf, 1]), np.float32([-np.inf, np.nan]))
-    result = json.loads(report.to_json(), parse_constant=pytest.fail)["results"]["y"]
+    result = json.loads(json.dumps(report.to_dict()), parse_constant=pytest.fail)["results"]["y"]
     assert (result["first"]["actual"], result["worst"]["actual"]) == ("-inf", "nan")
     assert result["worst"]["distance"] == "inf"
     for text in ("FAIL", "2 of 2 elements differ", "got nan", "unknown"):

@@ -13,6 +13,7 @@ from validation.markdown import DOCS, fill
 
 # Without these, glibc hands each large result fresh pages, and the faults swamp the work.
 _KEEP_PAGES = {
+    "MALLOC_ARENA_MAX": "1",  # The other arenas map anything over 64 MiB afresh.
     "MALLOC_MMAP_THRESHOLD_": str(2**32),
     "MALLOC_TRIM_THRESHOLD_": str(2**33),
     "MALLOC_TOP_PAD_": str(2**28),
