@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jax_ascend.kernels.mx import scale_blocks
+from jax_ascend.kernels.mx_dequant import scale_blocks
 from jax_ascend.numerics import exact, packing
 from jax_ascend.numerics.bits import from_bits, to_bits
 from jax_ascend.numerics.codecs import CODECS, INTEGERS

@@ -71,17 +71,16 @@ def _blend_windows(x: jax.Array, shifts: tuple[int, ...]) -> jax.Array:
         pieces = [flat[end - before : end], flat[begin : begin + size - before]]
         return stored(jnp.concatenate(pieces))[None]
 
-    def windows(array: jax.Array, starts: jax.Array) -> jax.Array:
+    def windows(starts: jax.Array) -> jax.Array:
         cut = functools.partial(
             lax.dynamic_slice_in_dim, slice_size=size, allow_negative_indices=False
         )
-        return jax.vmap(cut, (None, 0))(array, stored(starts.reshape(-1)))
+        return jax.vmap(cut, (None, 0))(flat, stored(starts.reshape(-1)))
 
     columns = lax.broadcasted_iota(jnp.int32, (start.size, size), 1)
-    after = windows(flat, jnp.where(is_seam, start - length, start))
-    blended = jnp.where(columns < stored(seam.reshape(-1, 1)), windows(flat, start), after)
+    after = windows(jnp.where(is_seam, start - length, start))
+    blended = jnp.where(columns < stored(seam.reshape(-1, 1)), windows(start), after)
     first, last = ((is_seam & (line == index)).reshape(-1, 1) for index in (0, lines - 1))
     # In the first and the last line, a window at the seam would leave the array.
-    return jnp.where(first, edge(0), jnp.where(last, edge(x.size - length), blended)).reshape(
-        x.shape
-    )
+    rolled = jnp.where(first, edge(0), jnp.where(last, edge(x.size - length), blended))
+    return rolled.reshape(x.shape)

@@ -7,7 +7,7 @@ from jax_ascend.core.dtypes import DTYPES, E2M1, E8M0, FP4, DTypeLike, DTypeName
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
-from jax_ascend.kernels.mx import dequantize
+from jax_ascend.kernels.mx_dequant import dequantize
 from jax_ascend.kernels.row_blocks import map_row_blocks
 from jax_ascend.numerics.codecs import MX_ELEMENTS
 from jax_ascend.ops.arguments import DefaultCode, DefaultName, Operand, Result

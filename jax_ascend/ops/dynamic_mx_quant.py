@@ -10,7 +10,8 @@ from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling.rows import RowSplit, ceil_div
 from jax_ascend.kernels import mx_scales
-from jax_ascend.kernels.mx import BLOCK_SIZE, MxQuantizer
+from jax_ascend.kernels.mx import MxQuantizer
+from jax_ascend.kernels.mx_blocks import BLOCK_SIZE
 from jax_ascend.kernels.row_blocks import map_row_blocks
 from jax_ascend.numerics.codecs import MX_ELEMENTS, ROUND_MODES
 from jax_ascend.ops.arguments import Operand, Result

@@ -1,0 +1,55 @@
+"""MX elements times their scales."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_ascend.core.dtypes import DTYPES, FP4
+from jax_ascend.core.tiling.rows import ceil_div
+from jax_ascend.kernels.mx_blocks import BLOCK_SIZE, grouped, is_unusual, scale_runs
+from jax_ascend.kernels.mx_scales import flatten_scales
+from jax_ascend.numerics import exact, packing, subnormals
+from jax_ascend.numerics.bits import (
+    from_bits,
+    to_bits,
+)
+from jax_ascend.numerics.codecs import MX_SCALE
+from jax_ascend.numerics.steering import by_row
+
+
+def dequantize(x: jax.Array, paired_scales: jax.Array, source: str, target: str) -> jax.Array:
+    """Dequantises a block of rows, with the chip's treatment of overflow, NaN and -0."""
+    length, dtype = x.shape[1] * DTYPES[source].per_word, jnp.dtype(target)
+    flat = flatten_scales(paired_scales.view(jnp.uint8), 1)[:, : ceil_div(length, BLOCK_SIZE)]
+
+    def values(careful: bool) -> jax.Array:
+        run, scales = scale_runs(flat, length, BLOCK_SIZE, careful)
+        elements = grouped(packing.values(x, source), run)
+        product = subnormals.arithmetic(careful).multiply(elements, MX_SCALE.decode(scales))
+        if target == "bfloat16" and not careful:  # A normal product has bits to spare.
+            y = from_bits(to_bits(product) >> 16, dtype)
+        else:
+            y = exact.narrow(product, dtype)
+        if target == "float16" or (target == "bfloat16" and source not in FP4):
+            # The FP8 kernel merges its lanes by an addition, which loses the sign of a zero.
+            y = _saturate(y, keeps_negative_zero=source in FP4)
+        return y.reshape(len(x), length)
+
+    return by_row(is_unusual(flat), values)
+
+
+def scale_blocks(elements: jax.Array, paired_scales: jax.Array) -> jax.Array:
+    """float32 `elements` times their scales, in plain arithmetic, which flushes subnormals."""
+    run, scales = scale_runs(
+        flatten_scales(to_bits(paired_scales), 1), elements.shape[1], BLOCK_SIZE
+    )
+    return (grouped(elements, run) * MX_SCALE.decode(scales)).reshape(elements.shape)
+
+
+def _saturate(x: jax.Array, keeps_negative_zero: bool) -> jax.Array:
+    """In a 16-bit float, NaN becomes 0 and infinity the largest finite value."""
+    words, infinity = to_bits(x), int(np.array(np.inf, x.dtype).view(np.int16))
+    magnitude = words & 0x7FFF
+    is_kept = (magnitude <= infinity) & (keeps_negative_zero | (magnitude > 0))
+    finite = words - (magnitude == infinity).astype(words.dtype)
+    return from_bits(jnp.where(is_kept, finite, 0), x.dtype)
