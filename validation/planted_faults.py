@@ -47,8 +47,8 @@ FAULTS = [
     Fault(
         "reciprocal for division",
         "kernels/scaling.py",
-        "exact.divide(values, factors.step)",
-        "exact.multiply(values, exact.divide(1, factors.step))",
+        "exact.divide(values, step)",
+        "exact.multiply(values, exact.divide(1, step))",
         "ops/test_dynamic_quant.py",
     ),
     Fault(

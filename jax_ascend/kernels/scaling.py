@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_ascend.numerics import exact, packing
-from jax_ascend.numerics.codecs import INTEGERS
+from jax_ascend.numerics.codecs import INTEGERS, nearest_integer
 from jax_ascend.numerics.reductions import larger_magnitude
+from jax_ascend.numerics.steering import by_row, tied
 
 _TINY = np.float32(1e-12)
 _FLOAT16_MAX = 65504.0
@@ -59,10 +60,19 @@ class Dividing:
         return Factors(scale, exact.subtract(self.target.top, exact.divide(high, scale)), scale)
 
     def encode(self, values: jax.Array, factors: Factors) -> jax.Array:
-        scaled = exact.divide(values, factors.step)
+        dtype, step = self.target.dtype, factors.step
         if factors.offset is not None:
-            scaled = exact.add(scaled, factors.offset)
-        return packing.cast(scaled, self.target.dtype)
+            return packing.cast(exact.add(exact.divide(values, step), factors.offset), dtype)
+        if dtype not in INTEGERS or step.shape != (len(values), 1):
+            return packing.cast(exact.divide(values, step), dtype)
+
+        def codes(careful: bool) -> jax.Array:
+            if careful:
+                return packing.cast(exact.divide(tied(values), step), dtype)
+            return packing.pack(nearest_integer(exact.divide(values, step)), dtype)
+
+        # Under its own finite, non-zero scale, a row has nothing to saturate and no NaN.
+        return by_row(~((step > 0) & (step < np.inf))[:, 0], codes)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -125,6 +125,13 @@ def _hifloat8_values() -> np.ndarray:
     return np.array([*positive, np.nan, *np.negative(positive[1:])], np.float32)
 
 
+def nearest_integer(x: jax.Array, *limits: int) -> jax.Array:
+    """Rounds ties to even, and clips to `limits` if given. Without them `x` must be below 2**22."""
+    anchor = 1.5 * MIN_NORMAL  # Its last place is 1.
+    total, zero = to_bits(x + anchor), bits_of(anchor)
+    return (jnp.clip(total, *(zero + limit for limit in limits)) if limits else total) - zero
+
+
 @dataclasses.dataclass(frozen=True)
 class Integer:
     """Two's complement, or unsigned."""
@@ -150,10 +157,7 @@ class Integer:
             return jnp.rint(from_bits(bits)).astype(jnp.int32)  # XLA's conversion saturates.
         if round_mode == "round":
             bits |= 1  # Moves a tie outwards, and nothing else across a boundary.
-        anchor = 1.5 * MIN_NORMAL  # Its last place is 1.
-        total = to_bits(from_bits(bits) + anchor)
-        zero = bits_of(anchor)
-        return jnp.clip(total, zero + self.min_value, zero + self.max_value) - zero
+        return nearest_integer(from_bits(bits), self.min_value, self.max_value)
 
     def decode(self, codes: jax.Array) -> jax.Array:
         return self.extend(codes).astype(jnp.float32)
