@@ -88,10 +88,10 @@ FAULTS = [
     ),
     Fault("matmul scale not cut", "kernels/matmul.py", "& ~0x1FFF", "", "ops/test_layer_ops.py"),
     Fault(
-        "value always float32",
+        "value in float32 on every chip",
         "ops/addcdiv.py",
-        '"float32" if keeps_float32 else dtype',
-        '"float32"',
+        "if keeps_float32 else",
+        'if dtype == "float16" or keeps_float32 else',
         "ops/test_math_ops.py",
     ),
     Fault(
