@@ -11,6 +11,7 @@ from jax_ascend.comparison.rerun import Expected
 from jax_ascend.core import storage_formats
 from jax_ascend.core.dtypes import keeping_64_bits
 from jax_ascend.core.storage_formats import TILED_FORMATS
+from jax_ascend.core.tiling.rows import ceil_div
 
 _TILE_ROWS = 16
 
@@ -56,7 +57,7 @@ def _untile(flat: np.ndarray, expected: Expected, narrow: bool = False) -> np.nd
         return None
     *batch, rows, columns = expected.words.shape
     width = 8 if narrow else 32 if flat.itemsize == 1 else 16
-    strips, height = -(-columns // width), rows + -rows % _TILE_ROWS
+    strips, height = ceil_div(columns, width), rows + -rows % _TILE_ROWS
     shape = (math.prod(batch), strips, height, width)
     if flat.size == math.prod(shape):
         tiles = flat.reshape(shape)

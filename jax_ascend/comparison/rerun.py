@@ -11,6 +11,7 @@ import numpy as np
 from jax_ascend.core.soc import Arch
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tensor import Tensor
+from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.ops.dispatch import Operator
 
 Derived = TypeVar("Derived")
@@ -101,7 +102,7 @@ class Rerun:
         shape = next(iter(self.arguments.values())).shape
         axis = int(self.arguments.get("axis", -1)) % len(shape)
         size = int(self.arguments.get("block_size", 32))
-        return Blocks(axis, size, -(-shape[axis] // size))
+        return Blocks(axis, size, ceil_div(shape[axis], size))
 
 
 def _off_chip(value: Any) -> Any:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_ascend.core.checks import Shape
+from jax_ascend.core.tiling.rows import ceil_div
 
 PLAIN_FORMATS = {
     "UNDEFINED": -1,
@@ -62,7 +63,7 @@ class _Tiles:
             tile = (1, c0, 1, 1) if format == "NC1HWC0" else (_TILE_ROWS, c0, 1, 1)
             order = (0, 1, 3, 4, 2) if format == "NC1HWC0" else (2, 4, 5, 0, 1, 3)
         axes = [
-            (-(-size // step), step) if step > 1 else (size,)
+            (ceil_div(size, step), step) if step > 1 else (size,)
             for size, step in zip(self.logical, tile, strict=True)
         ]
         self.order = order

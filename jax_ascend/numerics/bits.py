@@ -28,6 +28,11 @@ def from_bits(bits: ArrayLike, dtype: DTypeLike = jnp.float32) -> jax.Array:
     return lax.bitcast_convert_type(words, dtype)
 
 
+def magnitude_bits(x: jax.Array) -> jax.Array:
+    """The bits of a float32 without its sign. They are ordered as the magnitudes are."""
+    return to_bits(x) & MAGNITUDE
+
+
 def bits_of(value: float) -> int:
     """The float32 bits of a constant."""
     return int(np.float32(value).view(np.int32))
@@ -59,8 +64,6 @@ def top_half(bits: jax.Array) -> jax.Array:
 
 def shift_to_nearest_even(bits: jax.Array, places: int) -> jax.Array:
     """`bits / 2**places`, rounded to nearest with ties to even."""
-    if places == 0:
-        return bits
     return (bits + ((1 << places - 1) - 1) + ((bits >> places) & 1)) >> places
 
 

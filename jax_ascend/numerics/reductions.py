@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from jax_ascend.core.sharding import may_be_sharded
-from jax_ascend.numerics.bits import INFINITY, MAGNITUDE, from_bits, to_bits
+from jax_ascend.numerics.bits import INFINITY, from_bits, magnitude_bits, to_bits
 from jax_ascend.numerics.exact import widen
 
 # XLA's CPU back end splits a longer reduction into a tree, and first stores its whole operand.
@@ -30,7 +30,7 @@ def extremes(x: jax.Array, axes: Iterable[int] = (-1,)) -> tuple[jax.Array, jax.
     in_bands = is_down_columns and not may_be_sharded(x)
     ends = _column_extremes(keys) if in_bands else integer_extremes(keys, axes)
     high, low = (widen(from_bits(_flip_negatives(end), x.dtype)) for end in ends)
-    has_nan = jnp.maximum(_magnitude(high), _magnitude(low)) > INFINITY
+    has_nan = jnp.maximum(magnitude_bits(high), magnitude_bits(low)) > INFINITY
     return jnp.where(has_nan, jnp.nan, high), jnp.where(has_nan, jnp.nan, low)
 
 
@@ -59,7 +59,7 @@ def _column_extremes(keys: jax.Array) -> Sequence[jax.Array]:
 
 
 def larger_magnitude(high: jax.Array, low: jax.Array) -> jax.Array:
-    return from_bits(jnp.maximum(_magnitude(high), _magnitude(low)))
+    return from_bits(jnp.maximum(magnitude_bits(high), magnitude_bits(low)))
 
 
 def peak(x: jax.Array, axis: int = -1) -> jax.Array:
@@ -121,7 +121,3 @@ def _flip_negatives(bits: jax.Array) -> jax.Array:
     """Makes integer order the floats' order. It is its own inverse."""
     limits = np.iinfo(bits.dtype)
     return bits ^ (bits >> (limits.bits - 1)) & limits.max
-
-
-def _magnitude(x: jax.Array) -> jax.Array:
-    return to_bits(x) & MAGNITUDE

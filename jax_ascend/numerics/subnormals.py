@@ -13,12 +13,12 @@ import jax.numpy as jnp
 from jax_ascend.numerics import exact
 from jax_ascend.numerics.bits import (
     FRACTION_BITS,
-    MAGNITUDE,
     MIN_NORMAL,
     SIGN,
     bits_of,
     choose,
     from_bits,
+    magnitude_bits,
     to_bits,
 )
 
@@ -42,11 +42,11 @@ def add(a: jax.Array, b: jax.Array) -> jax.Array:
 def multiply(a: jax.Array, b: jax.Array) -> jax.Array:
     """A subnormal product is first rounded to 24 bits, which can move it by one step."""
     a, b = jnp.broadcast_arrays(a, b)
-    in_order = _magnitude(a) < _magnitude(b)
+    in_order = magnitude_bits(a) < magnitude_bits(b)
     small, large = choose(in_order, a, b), choose(in_order, b, a)
     lifted = exact.multiply(_lift(small), large)
     # A subnormal times infinity is infinity, lifted or not.
-    plain = choose(_magnitude(small) < MIN_NORMAL, lifted, exact.multiply(a, b))
+    plain = choose(magnitude_bits(small) < MIN_NORMAL, lifted, exact.multiply(a, b))
     return choose(jnp.abs(lifted) < 2.0**64, _lower(lifted), plain)
 
 
@@ -54,13 +54,9 @@ def multiply_add(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
     return add(*jnp.broadcast_arrays(multiply(a, b), c))
 
 
-def _magnitude(x: jax.Array) -> jax.Array:
-    return to_bits(x) & MAGNITUDE
-
-
 def _lift(x: jax.Array) -> jax.Array:
     """Exact, or infinite from 2**104 up."""
-    steps = _magnitude(x)
+    steps = magnitude_bits(x)
     subnormal = to_bits(steps.astype(jnp.float32) * 2.0 ** (_LIFT - 149))
     # Where the product flushed, it still has the sign.
     return from_bits(to_bits(x * 2.0**_LIFT) | jnp.where(steps < MIN_NORMAL, subnormal, 0))
@@ -68,7 +64,7 @@ def _lift(x: jax.Array) -> jax.Array:
 
 def _lower(lifted: jax.Array) -> jax.Array:
     """Undoes `_lift` for a finite value, rounding to nearest even."""
-    magnitude, floor = _magnitude(lifted), bits_of(_LIFTED_MIN_NORMAL)
+    magnitude, floor = magnitude_bits(lifted), bits_of(_LIFTED_MIN_NORMAL)
     # The last place of the smallest normal is the step between subnormals, so this sum rounds.
     subnormal = to_bits(from_bits(magnitude) + _LIFTED_MIN_NORMAL) - floor
     normal = magnitude - (_LIFT << FRACTION_BITS)
