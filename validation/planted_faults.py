@@ -104,7 +104,7 @@ FAULTS = [
     Fault(
         "divisor in plain sight",
         "numerics/exact.py",
-        "a / tied(b, a)",
+        "a / opaque(b, a)",
         "a / b",
         "numerics/test_exact.py",
     ),
@@ -118,7 +118,7 @@ FAULTS = [
     Fault(
         "results free to regroup",
         "numerics/exact.py",
-        "return tied(_by_platform(",
+        "return opaque(_by_platform(",
         "return (_by_platform(",
         "numerics/test_exact.py",
     ),

@@ -90,7 +90,7 @@ class Rerun:
         """Whether the chip writes nothing meaningful to a result."""
         if self.op == "add_rms_norm_dynamic_quant":
             return self.specs[name].rank == 0
-        if self.soc.arch != Arch.INFERENCE:
+        if self.soc.arch != Arch.ASCEND310P:
             return False
         if name == "offset":
             return self.specs["y"].shape[-1] > 4096

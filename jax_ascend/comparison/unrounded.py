@@ -38,7 +38,7 @@ def normalised(call: Rerun, rows: np.ndarray, rstd: np.ndarray) -> np.ndarray:
 def per_token(call: Rerun, values: np.ndarray, dtype: str) -> tuple[np.ndarray, np.ndarray]:
     """Symmetrically scaled rows and their scales, in the chip's order of operations."""
     peak, top = np.abs(values).max(axis=-1, keepdims=True), np.float32(CODECS[dtype].max_value)
-    if call.soc.arch == Arch.REGBASE:
+    if call.soc.arch == Arch.ASCEND950:
         scale = peak * (1 / top)
         return values / scale, scale
     return values * (top / peak), 1 / (top / peak)
@@ -64,7 +64,7 @@ def _dynamic_quant(call: Rerun) -> Values:
         values = values * (factors[:, None] if mode == "perchannel" else factors)
     axis = -2 if mode == "perchannel" else -1
     scale = np.expand_dims(call.results["scale"].words, axis)
-    divides = call.soc.arch == Arch.REGBASE
+    divides = call.soc.arch == Arch.ASCEND950
     if "offset" in call.specs:
         offset = np.expand_dims(call.results["offset"].words, axis)
         return {"y": (values / scale if divides else values * (1 / scale)) + offset}

@@ -11,10 +11,10 @@ import jax
 class Arch(enum.IntEnum):
     """An NPU architecture, by the vendor's number. Operators key their rules on it."""
 
-    TRAINING = 1001
-    INFERENCE = 2002
+    ASCEND910 = 1001
+    ASCEND310P = 2002
     A2 = 2201
-    REGBASE = 3510
+    ASCEND950 = 3510
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,11 +49,11 @@ class Soc:
 FAMILIES = {
     family: Soc(family, family, arch, vector_cores, ub_kib * 1024)
     for family, arch, vector_cores, ub_kib in (
-        ("ascend310p", Arch.INFERENCE, 8, 256),
-        ("ascend910", Arch.TRAINING, 32, 256),
+        ("ascend310p", Arch.ASCEND310P, 8, 256),
+        ("ascend910", Arch.ASCEND910, 32, 256),
         ("ascend910b", Arch.A2, 48, 192),
         ("ascend910_93", Arch.A2, 48, 192),
-        ("ascend950", Arch.REGBASE, 64, 248),
+        ("ascend950", Arch.ASCEND950, 64, 248),
     )
 }
 DEFAULT_SOC = FAMILIES["ascend950"]

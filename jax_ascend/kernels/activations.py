@@ -5,6 +5,7 @@ import jax.numpy as jnp
 
 from jax_ascend.numerics import exact
 from jax_ascend.numerics.bits import from_bits, to_bits
+from jax_ascend.numerics.variation import SIGMOID
 
 
 def swiglu(x: jax.Array, axis: int) -> jax.Array:
@@ -14,7 +15,7 @@ def swiglu(x: jax.Array, axis: int) -> jax.Array:
         gated = exact.multiply(exact.divide(1, denominator), gate)
     else:
         gated = exact.divide(gate, denominator)
-    return exact.narrow(exact.multiply(gated, up), x.dtype)
+    return exact.narrow(SIGMOID.vary(exact.multiply(gated, up)), x.dtype)
 
 
 def rotary_partners(x: jax.Array, mode: str) -> tuple[jax.Array, jax.Array]:

@@ -12,7 +12,7 @@ from jax_ascend.kernels.row_blocks import map_row_blocks
 from jax_ascend.kernels.scaling import Factors, Scaling
 from jax_ascend.numerics import exact
 from jax_ascend.numerics.reductions import extremes
-from jax_ascend.numerics.steering import stored, tied
+from jax_ascend.numerics.xla_hints import materialised, opaque
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,8 +31,8 @@ class _Smoothing:
 
     def apply_again(self, block: jax.Array, picks: jax.Array | None, step: jax.Array) -> jax.Array:
         """Recomputes the values for the second pass, which is cheaper than storing them."""
-        picks = None if picks is None else tied(picks, step[:, 0])
-        return exact.widen(self.apply(tied(block, step), picks))
+        picks = None if picks is None else opaque(picks, step[:, 0])
+        return exact.widen(self.apply(opaque(block, step), picks))
 
 
 def per_token_or_tensor(
@@ -77,10 +77,12 @@ def per_channel(
         return _Smoothing(None if factor is None else factor[..., None]).apply(block, None)
 
     def encode(block: jax.Array, factor: jax.Array | None, factors: Factors) -> jax.Array:
-        return scaling.encode(exact.widen(smoothed(tied(block, factors.step), factor)), factors)
+        return scaling.encode(exact.widen(smoothed(opaque(block, factors.step), factor)), factors)
 
     shared = scaling.factors(*extremes(smoothed(x, smooth), [-2]))
-    per_row = jax.tree.map(lambda f: jnp.broadcast_to(stored(f)[..., None, :], x.shape), shared)
+    per_row = jax.tree.map(
+        lambda f: jnp.broadcast_to(materialised(f)[..., None, :], x.shape), shared
+    )
     factor = None if smooth is None else jnp.broadcast_to(smooth, x.shape[:-1])
     return map_row_blocks(encode, split, x, factor, per_row), shared.scale, shared.offset
 

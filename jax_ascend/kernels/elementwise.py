@@ -10,6 +10,7 @@ from jax import lax
 from jax_ascend.core.dtypes import DTYPES, keeping_64_bits
 from jax_ascend.numerics import exact
 from jax_ascend.numerics.bits import from_bits, to_bits
+from jax_ascend.numerics.variation import EXPONENTIAL
 
 _HALVES = ("float16", "bfloat16")
 
@@ -30,7 +31,8 @@ def cast(x: jax.Array, dtype: str) -> jax.Array:
 
 
 def exp(x: jax.Array, result: str) -> jax.Array:
-    return cast(jnp.exp(cast(x, "float32" if result in _HALVES else result)), result)
+    wide = jnp.exp(cast(x, "float32" if result in _HALVES else result))
+    return cast(EXPONENTIAL.vary(wide), result)
 
 
 def addcdiv(x: jax.Array, top: jax.Array, bottom: jax.Array, value: jax.Array) -> jax.Array:

@@ -11,6 +11,7 @@ from jax_ascend.kernels.mx_dequant import scale_blocks
 from jax_ascend.numerics import exact, packing
 from jax_ascend.numerics.bits import from_bits, to_bits
 from jax_ascend.numerics.codecs import CODECS, INTEGERS
+from jax_ascend.numerics.variation import PRODUCT_SUM
 
 
 class Epilogue(enum.Enum):
@@ -44,12 +45,18 @@ class Matmul:
             assert row_scale is not None
             a, b = scale_blocks(a, row_scale), scale_blocks(b[None], scale[None])[0]
         integer = self.left in INTEGERS
-        sums = jnp.matmul(
-            lax.broadcast_to_rank(a, max(a.ndim, b.ndim)),
-            lax.broadcast_to_rank(b, max(a.ndim, b.ndim)),
-            precision="highest",
-            preferred_element_type=jnp.int32 if integer else jnp.float32,
-        )
+
+        def product(a: jax.Array, b: jax.Array) -> jax.Array:
+            return jnp.matmul(
+                lax.broadcast_to_rank(a, max(a.ndim, b.ndim)),
+                lax.broadcast_to_rank(b, max(a.ndim, b.ndim)),
+                precision="highest",
+                preferred_element_type=jnp.int32 if integer else jnp.float32,
+            )
+
+        sums = product(a, b)
+        if not integer:
+            sums = PRODUCT_SUM.vary_sum(sums, lambda: product(abs(a), abs(b)))
         if bias is not None and bias.dtype == jnp.int32:
             sums, bias = sums + lax.broadcast_to_rank(bias, sums.ndim), None
         if self.output == "int32":

@@ -8,7 +8,7 @@ from jax import lax
 
 from jax_ascend.kernels.mx_scales import NAN_CODE
 from jax_ascend.numerics.reductions import integer_extremes
-from jax_ascend.numerics.steering import stored
+from jax_ascend.numerics.xla_hints import materialised
 
 BLOCK_SIZE = 32
 SMALL_SCALE = 64  # Under larger scales, subnormals play no part.
@@ -24,8 +24,10 @@ def scale_runs(
     """Equal runs that each lie in one block, and their int32 scales. A short last block thus
     needs no padding, which would cost a copy."""
     run = math.gcd(length, block_size)
-    if own_copy:  # A load that both sides of `by_row` share keeps the loop from being vectorised.
-        scales = stored(scales)
+    if (
+        own_copy
+    ):  # A load that both sides of `branch_per_row` share keeps the loop from being vectorised.
+        scales = materialised(scales)
     repeated = jnp.repeat(scales, block_size // run, axis=1)[:, : length // run]
     return run, lax.expand_dims(repeated.astype(jnp.int32) & 0xFF, [2])
 

@@ -8,13 +8,13 @@ from jax_ascend.core.dtypes import DTYPES, FP4
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.mx_blocks import BLOCK_SIZE, grouped, is_unusual, scale_runs
 from jax_ascend.kernels.mx_scales import flatten_scales
-from jax_ascend.numerics import exact, packing, subnormals
+from jax_ascend.numerics import exact, packing, subnormals, variation
 from jax_ascend.numerics.bits import (
     from_bits,
     to_bits,
 )
 from jax_ascend.numerics.codecs import MX_SCALE
-from jax_ascend.numerics.steering import by_row
+from jax_ascend.numerics.xla_hints import branch_per_row
 
 
 def dequantize(x: jax.Array, paired_scales: jax.Array, source: str, target: str) -> jax.Array:
@@ -22,11 +22,15 @@ def dequantize(x: jax.Array, paired_scales: jax.Array, source: str, target: str)
     length, dtype = x.shape[1] * DTYPES[source].per_word, jnp.dtype(target)
     flat = flatten_scales(paired_scales.view(jnp.uint8), 1)[:, : ceil_div(length, BLOCK_SIZE)]
 
-    def values(careful: bool) -> jax.Array:
-        run, scales = scale_runs(flat, length, BLOCK_SIZE, careful)
+    def values(keeps_subnormals: bool) -> jax.Array:
+        run, scales = scale_runs(flat, length, BLOCK_SIZE, keeps_subnormals)
         elements = grouped(packing.values(x, source), run)
-        product = subnormals.arithmetic(careful).multiply(elements, MX_SCALE.decode(scales))
-        if target == "bfloat16" and not careful:  # A normal product has bits to spare.
+        product = subnormals.arithmetic(keeps_subnormals).multiply(
+            elements, MX_SCALE.decode(scales)
+        )
+        if variation.skips_last_cast():
+            return product.reshape(len(x), length)
+        if target == "bfloat16" and not keeps_subnormals:  # A normal product has bits to spare.
             y = from_bits(to_bits(product) >> 16, dtype)
         else:
             y = exact.narrow(product, dtype)
@@ -35,7 +39,7 @@ def dequantize(x: jax.Array, paired_scales: jax.Array, source: str, target: str)
             y = _saturate(y, keeps_negative_zero=source in FP4)
         return y.reshape(len(x), length)
 
-    return by_row(is_unusual(flat), values)
+    return branch_per_row(is_unusual(flat), values)
 
 
 def scale_blocks(elements: jax.Array, paired_scales: jax.Array) -> jax.Array:

@@ -6,7 +6,7 @@ from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.mx import MxQuantizer
 from jax_ascend.kernels.rms import Norm, as_weights
 from jax_ascend.kernels.row_blocks import map_row_blocks
-from jax_ascend.numerics.steering import fresh_copies
+from jax_ascend.numerics.xla_hints import fresh_copies
 
 
 def normalise_and_quantize(
@@ -24,7 +24,7 @@ def normalise_and_quantize(
     def kernel(*blocks: jax.Array) -> tuple[jax.Array, ...]:
         copies = fresh_copies(blocks)
         norm = Norm.of(next(copies), weights, epsilon)
-        y, scales = quantizer.fused((next(copies), weights), norm.apply, dtype, norm.is_delicate)
+        y, scales = quantizer.fused((next(copies), weights), norm.apply, dtype, norm.may_underflow)
         return y, scales, norm.rstd, *norm.sums(blocks)
 
     return map_row_blocks(kernel, split, *terms)

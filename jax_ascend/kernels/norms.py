@@ -12,7 +12,7 @@ from jax_ascend.kernels.row_blocks import map_row_blocks
 from jax_ascend.kernels.scaling import Scaling
 from jax_ascend.numerics import exact
 from jax_ascend.numerics.reductions import extremes
-from jax_ascend.numerics.steering import by_row, fresh_copies
+from jax_ascend.numerics.xla_hints import branch_per_row, fresh_copies
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,11 +41,13 @@ def rms_norm(
         norm = Norm.of(next(copies), weights, epsilon, roundings.sum_for_rstd)
         operands = next(copies)
 
-        def normalise(careful: bool) -> jax.Array:
-            y = norm.apply(careful, operands, weights, roundings.sum_for_y, roundings.before_gamma)
+        def normalise(keeps_subnormals: bool) -> jax.Array:
+            y = norm.apply(
+                keeps_subnormals, operands, weights, roundings.sum_for_y, roundings.before_gamma
+            )
             return exact.narrow(y, dtype)
 
-        return by_row(norm.is_delicate, normalise), norm.rstd, *norm.sums(blocks)
+        return branch_per_row(norm.may_underflow, normalise), norm.rstd, *norm.sums(blocks)
 
     rows = [term.reshape(*leading, math.prod(gamma.shape)) for term in terms]
     y, rstd, *total = map_row_blocks(kernel, split, *rows)

@@ -13,7 +13,7 @@ from jax import lax
 
 from jax_ascend.core.movement import bit_for_bit
 from jax_ascend.core.sharding import may_be_sharded
-from jax_ascend.numerics.steering import stored
+from jax_ascend.numerics.xla_hints import materialised
 
 _WORTHWHILE_SIZES = range(2**14, 2**30)  # Above that, int32 indices could overflow.
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 32, 2**15
@@ -69,17 +69,17 @@ def _blend_windows(x: jax.Array, shifts: tuple[int, ...]) -> jax.Array:
     def edge(begin: int) -> jax.Array:
         end = begin + length
         pieces = [flat[end - before : end], flat[begin : begin + size - before]]
-        return stored(jnp.concatenate(pieces))[None]
+        return materialised(jnp.concatenate(pieces))[None]
 
     def windows(starts: jax.Array) -> jax.Array:
         cut = functools.partial(
             lax.dynamic_slice_in_dim, slice_size=size, allow_negative_indices=False
         )
-        return jax.vmap(cut, (None, 0))(flat, stored(starts.reshape(-1)))
+        return jax.vmap(cut, (None, 0))(flat, materialised(starts.reshape(-1)))
 
     columns = lax.broadcasted_iota(jnp.int32, (start.size, size), 1)
     after = windows(jnp.where(is_seam, start - length, start))
-    blended = jnp.where(columns < stored(seam.reshape(-1, 1)), windows(start), after)
+    blended = jnp.where(columns < materialised(seam.reshape(-1, 1)), windows(start), after)
     first, last = ((is_seam & (line == index)).reshape(-1, 1) for index in (0, lines - 1))
     # In the first and the last line, a window at the seam would leave the array.
     rolled = jnp.where(first, edge(0), jnp.where(last, edge(x.size - length), blended))

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_ascend.numerics import exact, packing
+from jax_ascend.numerics import exact, packing, variation
 from jax_ascend.numerics.codecs import INTEGERS, nearest_integer
 from jax_ascend.numerics.reductions import larger_magnitude
-from jax_ascend.numerics.steering import by_row, tied
+from jax_ascend.numerics.xla_hints import branch_per_row, opaque
 
 _TINY = np.float32(1e-12)
 _FLOAT16_MAX = 65504.0
@@ -63,16 +63,16 @@ class Dividing:
         dtype, step = self.target.dtype, factors.step
         if factors.offset is not None:
             return packing.cast(exact.add(exact.divide(values, step), factors.offset), dtype)
-        if dtype not in INTEGERS or step.shape != (len(values), 1):
+        if dtype not in INTEGERS or step.shape != (len(values), 1) or variation.skips_last_cast():
             return packing.cast(exact.divide(values, step), dtype)
 
-        def codes(careful: bool) -> jax.Array:
-            if careful:
-                return packing.cast(exact.divide(tied(values), step), dtype)
+        def codes(keeps_subnormals: bool) -> jax.Array:
+            if keeps_subnormals:
+                return packing.cast(exact.divide(opaque(values), step), dtype)
             return packing.pack(nearest_integer(exact.divide(values, step)), dtype)
 
         # Under its own finite, non-zero scale, a row has nothing to saturate and no NaN.
-        return by_row(~((step > 0) & (step < np.inf))[:, 0], codes)
+        return branch_per_row(~((step > 0) & (step < np.inf))[:, 0], codes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,4 +129,4 @@ class HalfPrecision:
         scaled = half(exact.multiply(values, half(factors.step)))
         if factors.offset is not None:
             scaled = half(exact.add(scaled, half(factors.offset)))
-        return packing.pack(INTEGERS["int8"].encode(scaled, "round"), "int8")
+        return packing.cast(scaled, "int8", "round")

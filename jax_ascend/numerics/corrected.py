@@ -19,7 +19,7 @@ from jax_ascend.numerics.bits import (
     from_bits,
     to_bits,
 )
-from jax_ascend.numerics.steering import tied
+from jax_ascend.numerics.xla_hints import opaque
 
 MAX_ERROR_ULPS = 3  # CUDA documents 2 for its fast division.
 _ONE = BIAS << FRACTION_BITS
@@ -39,7 +39,7 @@ def divide(
     (top, top_exponent), (bottom, bottom_exponent) = _split(a), _split(b)
     below_one = (top < bottom).astype(jnp.int32)
     top <<= below_one
-    ratio = estimate(top.astype(jnp.float32), tied(bottom.astype(jnp.float32), top))
+    ratio = estimate(top.astype(jnp.float32), opaque(bottom.astype(jnp.float32), top))
     quotient = (ratio * MIN_NORMAL).astype(jnp.int32)
     twice_remainder = 2 * ((top << FRACTION_BITS) - quotient * bottom)
     for halves in range(1, 2 * MAX_ERROR_ULPS, 2):  # A quotient is never exactly half way.

@@ -22,7 +22,7 @@ from jax_ascend.numerics.bits import (
     shift_to_nearest_even,
     to_bits,
 )
-from jax_ascend.numerics.steering import tied
+from jax_ascend.numerics.xla_hints import opaque
 
 
 def widen(x: jax.Array) -> jax.Array:
@@ -39,7 +39,7 @@ def narrow(x: jax.Array, dtype: DTypeLike, may_be_nan: bool = True) -> jax.Array
         if may_be_nan:  # Rounding could turn it into another value.
             bits = jnp.where(bits & MAGNITUDE > INFINITY, QUIET_NAN, bits)
         return from_bits(shift_to_nearest_even(bits, 16), dtype)
-    return tied(x.astype(dtype))
+    return opaque(x.astype(dtype))
 
 
 def round_to(x: jax.Array, dtype: DTypeLike) -> jax.Array:
@@ -73,16 +73,16 @@ def multiply_add(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> jax.Array:
 def divide(a: ArrayLike, b: ArrayLike) -> jax.Array:
     def on_cpu(a: jax.Array, b: jax.Array) -> jax.Array:
         # A divisor that is a constant or a broadcast would become a reciprocal.
-        return a / tied(b, a)
+        return a / opaque(b, a)
 
     if getattr(a, "dtype", None) == jnp.float64:  # No platform approximates this one.
-        return tied(on_cpu(jnp.asarray(a), jnp.asarray(b)))
+        return opaque(on_cpu(jnp.asarray(a), jnp.asarray(b)))
     operands = jnp.broadcast_arrays(*_float32(a, b))
-    return tied(_by_platform(on_cpu, corrected.divide, *operands))
+    return opaque(_by_platform(on_cpu, corrected.divide, *operands))
 
 
 def square_root(x: jax.Array) -> jax.Array:
-    return tied(_by_platform(jnp.sqrt, corrected.square_root, x))
+    return opaque(_by_platform(jnp.sqrt, corrected.square_root, x))
 
 
 def _float32(*operands: ArrayLike) -> list[jax.Array]:
@@ -94,7 +94,7 @@ def _flushing(operation: Callable[..., jax.Array], a: ArrayLike, b: ArrayLike) -
     def elsewhere(a: jax.Array, b: jax.Array) -> jax.Array:
         return corrected.flush(operation(corrected.flush(a), corrected.flush(b)))
 
-    return tied(_by_platform(operation, elsewhere, *jnp.broadcast_arrays(*_float32(a, b))))
+    return opaque(_by_platform(operation, elsewhere, *jnp.broadcast_arrays(*_float32(a, b))))
 
 
 def _by_platform(

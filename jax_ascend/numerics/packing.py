@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jax_ascend.core.dtypes import DTYPES
+from jax_ascend.numerics import variation
 from jax_ascend.numerics.bits import from_bits, to_bits
 from jax_ascend.numerics.codecs import CODECS
 
@@ -38,9 +39,12 @@ def unpack(storage: jax.Array, dtype: str, axis: int = -1) -> jax.Array:
     return codes.reshape(*before[:-1], before[-1] * per_word, *after)
 
 
-def cast(x: jax.Array, dtype: str) -> jax.Array:
+def cast(x: jax.Array, dtype: str, round_mode: str | None = None) -> jax.Array:
     """Ascend's saturating cast of float32 values, as storage."""
-    return pack(CODECS[dtype].encode(x), dtype)
+    if variation.skips_last_cast():
+        return x
+    codec = CODECS[dtype]
+    return pack(codec.encode(x, round_mode or codec.round_modes[0]), dtype)
 
 
 def values(storage: jax.Array, dtype: str) -> jax.Array:

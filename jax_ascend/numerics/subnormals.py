@@ -1,7 +1,7 @@
 """The float32 operations of `exact.py`, keeping the subnormals that XLA treats as zero.
 
 Small values are lifted by a power of two that makes them all normal, worked on, and lowered again.
-That takes ten times the work, so kernels use it only for rows that need it (`steering.by_row`).
+That takes ten times the work, so kernels use it only for the rows that need it.
 """
 
 import sys

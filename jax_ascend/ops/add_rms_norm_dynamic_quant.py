@@ -66,13 +66,13 @@ def _contract(
     for weight in weights:
         TILING.shape(weight, x1.shape[-1:], when="like a row of `x1`")
     TILING.require(
-        soc.arch == Arch.REGBASE or not epsilon <= 0,
+        soc.arch == Arch.ASCEND950 or not epsilon <= 0,
         f"`epsilon` is {epsilon}, but must be positive",
         "Pass 1e-6",
     )
 
     target = Target(dtype, CODECS[dtype].max_value)
-    scaling = Dividing(target) if soc.arch == Arch.REGBASE else Multiplying(target, True)
+    scaling = Dividing(target) if soc.arch == Arch.ASCEND950 else Multiplying(target, True)
     split = RowSplit.balanced(x1.size // gamma.size, soc.vector_cores)
 
     def kernel(*arrays: jax.Array) -> tuple[jax.Array, ...]:

@@ -31,7 +31,7 @@ def _contract(
     check_result_shape(shape, out)
 
     keeps_float32 = (
-        soc.arch == Arch.REGBASE
+        soc.arch == Arch.ASCEND950
         and x.dtype in soc.half_floats
         and "float" in value
         and dtype != "float64"

@@ -23,7 +23,7 @@ _SCALE_ALGS = {E4M3: (0, 1), E5M2: (0, 1), E2M1: (0, 2), E1M2: (0,)}
 
 
 def check_mx_chip(soc: Soc) -> None:
-    ACLNN.reporting("361001").available(soc.arch == Arch.REGBASE)
+    ACLNN.reporting("361001").available(soc.arch == Arch.ASCEND950)
 
 
 def check_round_mode(stage: Stage, round_mode: str, dtype: str) -> None:

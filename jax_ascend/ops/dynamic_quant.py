@@ -29,10 +29,10 @@ class _Support(NamedTuple):
 
 
 SUPPORT = {
-    Arch.REGBASE: _Support(("int8", "int4", *FP8, HIFLOAT8)),
+    Arch.ASCEND950: _Support(("int8", "int4", *FP8, HIFLOAT8)),
     Arch.A2: _Support(("int8", "int4")),
-    Arch.INFERENCE: _Support(("int8",), smooths=False, row_multiple=32),
-    Arch.TRAINING: _Support(("int8",), smooths=False, row_multiple=32, asymmetric=False),
+    Arch.ASCEND310P: _Support(("int8",), smooths=False, row_multiple=32),
+    Arch.ASCEND910: _Support(("int8",), smooths=False, row_multiple=32, asymmetric=False),
 }
 _MODES = ("pertoken", "pertensor", "perchannel")
 _MAX_GROUPS = 1024
@@ -60,7 +60,7 @@ def _contract(
     if input.is_empty:
         return Recipe(outputs)
 
-    if soc.arch == Arch.REGBASE:
+    if soc.arch == Arch.ASCEND950:
         TILING.require(
             not (dst_type_max < 0 or dst_type_max > CODECS[HIFLOAT8].max_value),
             f"`dst_type_max` is {dst_type_max}, but must be from 0 to 32768",
@@ -121,7 +121,7 @@ def _check_arguments(
     TORCH.rank(input, 2)
     if dtype == "int4":
         TORCH.multiple(input, -1, 8, "to pack int4")
-    if soc.arch != Arch.REGBASE:
+    if soc.arch != Arch.ASCEND950:
         ACLNN.reporting("561000").one_of("quant_mode", quant_mode, ["pertoken"])
         ACLNN.reporting("561000").one_of("dst_type_max", dst_type_max, [0])
     ACLNN.one_of("quant_mode", quant_mode, _MODES)
@@ -153,7 +153,7 @@ def _check_groups(
     TILING.dtype(group_index, ["int32"])
     if not SUPPORT[soc.arch].smooths:
         return 0
-    groups, fewest = math.prod(group_index.shape), int(soc.arch == Arch.REGBASE)
+    groups, fewest = math.prod(group_index.shape), int(soc.arch == Arch.ASCEND950)
     TILING.require(
         fewest <= groups <= _MAX_GROUPS,
         f"`group_index` has {groups} groups, but must have {fewest} to {_MAX_GROUPS}",
@@ -172,7 +172,7 @@ def _top(dtype: str, dst_type_max: float) -> float:
 
 
 def _scaling(soc: Soc, target: Target, width: int, tiling: DynamicQuantTiling | None) -> Scaling:
-    if soc.arch == Arch.REGBASE:
+    if soc.arch == Arch.ASCEND950:
         return Dividing(target)
     if tiling:
         return Multiplying(target, tiling.tiling_key not in _A2_KEYS_THAT_MULTIPLY)

@@ -11,7 +11,7 @@ from jax_ascend.ops.dispatch import dispatch, operator
 from jax_ascend.ops.recipe import Recipe
 
 _NZ = "FRACTAL_NZ"
-_NZ_ON_REGBASE = ("float16", "bfloat16", "float32", "int8", "uint8", "int32", E4M3, HIFLOAT8, *FP4)
+_NZ_ON_950 = ("float16", "bfloat16", "float32", "int8", "uint8", "int32", E4M3, HIFLOAT8, *FP4)
 
 
 def _contract(soc: Soc, x: Spec, format: FormatName) -> Recipe:
@@ -30,8 +30,8 @@ def _contract(soc: Soc, x: Spec, format: FormatName) -> Recipe:
     )
     if format != _NZ:
         ACLNN.rank(x, most=4, when=f"for {format}")
-    elif soc.arch == Arch.REGBASE:
-        _check_nz_on_regbase(x)
+    elif soc.arch == Arch.ASCEND950:
+        _check_nz_on_950(x)
     if x.rank < (2 if format == _NZ else 1):
         return _recipe(x, "ND")
     if x.dtype in FP4:
@@ -42,7 +42,7 @@ def _contract(soc: Soc, x: Spec, format: FormatName) -> Recipe:
     return _recipe(x, format)
 
 
-def _check_nz_on_regbase(x: Spec) -> None:
+def _check_nz_on_950(x: Spec) -> None:
     ACLNN.require(not x.is_empty, f"`x` is empty, which {_NZ} cannot be here", "Keep it in ND")
     ACLNN.rank(x, 2, 6, f"for {_NZ}")
     ACLNN.require(
@@ -50,7 +50,7 @@ def _check_nz_on_regbase(x: Spec) -> None:
         f"`x` is {x.dtype} with a single row, which {_NZ} cannot be here",
         "Keep it in ND",
     )
-    ACLNN.dtype(x, _NZ_ON_REGBASE, f"for {_NZ}")
+    ACLNN.dtype(x, _NZ_ON_950, f"for {_NZ}")
     if x.storage_dtype.itemsize == 4:
         ACLNN.reporting("161002 or 361001").rank(x, most=3, when=f"for {x.dtype} in {_NZ}")
 

@@ -62,10 +62,10 @@ def _contract(
     )
     TORCH.one_of("output_dtype", output, ("int8", "int32", "float16", "bfloat16", "float32"))
     sizes = _sizes(x1, x2, left, right)
-    ACLNN.reporting("361001").available(soc.arch != Arch.TRAINING)
+    ACLNN.reporting("361001").available(soc.arch != Arch.ASCEND910)
     outputs = (Spec.new((*sizes.batch, sizes.m, sizes.n), output),)
     is_w4a8 = right == E2M1 != left
-    if soc.arch == Arch.REGBASE and 0 in (sizes.m, sizes.n) and not is_w4a8:
+    if soc.arch == Arch.ASCEND950 and 0 in (sizes.m, sizes.n) and not is_w4a8:
         return Recipe(outputs)
     for operand in (x1, x2):
         ACLNN.require(not operand.is_empty, f"`{operand.name}` is empty", "Skip the call")
@@ -91,7 +91,7 @@ def _contract(
     if bias:
         batched = [(*sizes.batch, 1, sizes.n)] if len(sizes.batch) == 1 and left != "int4" else []
         ACLNN.shape(bias, *([(1, sizes.n)] if form == 9 else [(sizes.n,), *batched]))
-    if soc.arch != Arch.REGBASE and not (soc.arch == Arch.A2 and form <= 2 and left == "int8"):
+    if soc.arch != Arch.ASCEND950 and not (soc.arch == Arch.A2 and form <= 2 and left == "int8"):
         _check_inner_axis(x1, left, transposed=False)
         _check_inner_axis(x2, right, transposed=sizes.x2_packed_along_k)
 
@@ -155,7 +155,7 @@ def _check_plain(
     ACLNN.shape(scale, (sizes.n,), (1,))
     if row_scale:
         ACLNN.shape(row_scale, (sizes.m,), *([(1,)] if form == 7 else []))
-    if soc.arch == Arch.REGBASE:
+    if soc.arch == Arch.ASCEND950:
         ACLNN.one_of("group_sizes", list(groups), [[0, 0, 0]], "unless the scales are MX")
 
 
@@ -204,7 +204,7 @@ def _epilogue(soc: Soc, form: int, mix: Mix, scale: Spec, row_scale: Spec | None
     is_scalar = math.prod(s.size for s in (scale, row_scale) if s) == 1
     in_matrix_unit = (
         form in (4, 5)
-        or (form == 3 and soc.arch == Arch.REGBASE and is_scalar and mix.bias in (None, "int32"))
+        or (form == 3 and soc.arch == Arch.ASCEND950 and is_scalar and mix.bias in (None, "int32"))
         or (form == 7 and is_scalar and mix.bias is None)
     )
     return Epilogue.CUT_SCALE if in_matrix_unit else Epilogue.SCALE

@@ -44,19 +44,19 @@ class Form:
 FORMS = (
     Form(1, Arch.A2, _INT8 + _INT4, (F,), (F, B), ("int32", F, B), (B,)),
     Form(2, Arch.A2, _INT8 + _INT4, (F,), (F,), ("int32", F, H), (H,)),
-    Form(2, Arch.INFERENCE, _INT8, (F,), (F,), ("int32",), (H,)),
+    Form(2, Arch.ASCEND310P, _INT8, (F,), (F,), ("int32",), (H,)),
     Form(3, Arch.A2, _INT8, (None,), (F, B), ("int32", F, B), (B,)),
     Form(4, Arch.A2, _INT8 + _INT4, (None,), (F, *WORDS), ("int32",), (H,)),
-    Form(4, Arch.INFERENCE, _INT8, (None,), (F, *WORDS), ("int32",), (H,)),
-    Form(5, Arch.REGBASE, _INT8, (None,), WORDS, ("int32",), (B,)),
+    Form(4, Arch.ASCEND310P, _INT8, (None,), (F, *WORDS), ("int32",), (H,)),
+    Form(5, Arch.ASCEND950, _INT8, (None,), WORDS, ("int32",), (B,)),
     Form(6, Arch.A2, _INT8, (None,), (F, B), ("int32",), ("int32",)),
-    Form(7, Arch.REGBASE, _FP8 + _HIF8, (F,), (F,), (F,), (H, B, F)),
-    Form(8, Arch.REGBASE, _FP8 + _FP4, (E8M0,), (E8M0,), (F,), (H, B, F)),
-    Form(9, Arch.REGBASE, _W4A8, (E8M0,), (E8M0,), (H,), (H,)),
-    Form(9, Arch.REGBASE, _W4A8, (E8M0,), (E8M0,), (B,), (B,)),
+    Form(7, Arch.ASCEND950, _FP8 + _HIF8, (F,), (F,), (F,), (H, B, F)),
+    Form(8, Arch.ASCEND950, _FP8 + _FP4, (E8M0,), (E8M0,), (F,), (H, B, F)),
+    Form(9, Arch.ASCEND950, _W4A8, (E8M0,), (E8M0,), (H,), (H,)),
+    Form(9, Arch.ASCEND950, _W4A8, (E8M0,), (E8M0,), (B,), (B,)),
     # int8 results are checked like form 4, and then reported as not implemented.
     Form(4, Arch.A2, _INT8 + _INT4, (None,), (F, B, *WORDS), ("int32",), ("int8",)),
-    Form(4, Arch.INFERENCE, _INT8, (None,), (F, *WORDS), ("int32",), ("int8",)),
+    Form(4, Arch.ASCEND310P, _INT8, (None,), (F, *WORDS), ("int32",), ("int8",)),
 )
 
 
@@ -85,9 +85,9 @@ def unimplemented(arch: Arch, mix: Mix, is_grouped: bool, in_blocks: bool) -> st
     `is_grouped` says that `scale` is `[groups, N]`, and `in_blocks` that both scales are matrices.
     """
     operands, has_row_scale = mix.operands, mix.pertoken_scale is not None
-    on_a2, on_regbase = arch >= Arch.A2, arch == Arch.REGBASE
+    on_a2, on_950 = arch >= Arch.A2, arch == Arch.ASCEND950
     is_int8, is_int4 = on_a2 and operands in _INT8, on_a2 and operands in _INT4
-    is_float8 = on_regbase and operands in _FP8 + _HIF8
+    is_float8 = on_950 and operands in _FP8 + _HIF8
     is_plain, is_float = mix.scale in (F, B, *WORDS), mix.output_dtype in (H, B, F)
     kinds = {
         "int8 by int4": on_a2 and operands == ("int8", "int4"),
@@ -99,7 +99,7 @@ def unimplemented(arch: Arch, mix: Mix, is_grouped: bool, in_blocks: bool) -> st
             is_float8 and is_plain and not has_row_scale and mix.output_dtype != "int32"
         ),
         "FP8 by FP4 with float scales": (
-            on_regbase and operands in _W4A8 and (is_plain or mix.scale == H) and is_float
+            on_950 and operands in _W4A8 and (is_plain or mix.scale == H) and is_float
         ),
         "int4 to bfloat16 with no `pertoken_scale`": (
             is_int4 and is_plain and mix.output_dtype == B and not has_row_scale

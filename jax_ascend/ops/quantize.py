@@ -13,7 +13,7 @@ from jax_ascend.ops.dynamic_quant import SUPPORT
 from jax_ascend.ops.recipe import Recipe, launch
 
 _INTEGERS = ("int8", "uint8", "int32")
-_FLOAT_ZERO_POINTS = {Arch.A2: ("bfloat16",), Arch.REGBASE: ("bfloat16", "float32")}
+_FLOAT_ZERO_POINTS = {Arch.A2: ("bfloat16",), Arch.ASCEND950: ("bfloat16", "float32")}
 
 
 def _contract(
@@ -52,7 +52,7 @@ def _check_dividing(
     if any(tensor.dtype == "bfloat16" for tensor in given[1:]):
         for tensor in given:
             ACLNN.dtype(tensor, ["bfloat16"], "when the scales or zero points are")
-    floats = (*FP8, HIFLOAT8) if soc.arch == Arch.REGBASE else ()
+    floats = (*FP8, HIFLOAT8) if soc.arch == Arch.ASCEND950 else ()
     ACLNN.one_of("dtype", dtype, _INTEGERS + floats)
     ACLNN.rank(scales, 1, 1)
     if scales.size == 1:
@@ -69,7 +69,7 @@ def _check_multiplying(
     if dtype == "int4":
         TORCH.multiple(input, -1, 8, "to pack int4")
     ACLNN.require(
-        soc.arch != Arch.TRAINING, "`div_mode` is False, but this chip only divides", "Pass True"
+        soc.arch != Arch.ASCEND910, "`div_mode` is False, but this chip only divides", "Pass True"
     )
     ACLNN.dtype(input, soc.floats)
     ACLNN.dtype(scales, soc.floats if input.dtype == "float32" else [input.dtype])
@@ -77,7 +77,7 @@ def _check_multiplying(
         ACLNN.same_dtype(zero_points, scales)
     ACLNN.one_of("dtype", dtype, SUPPORT[soc.arch].dst_types, "with `div_mode` False")
     axis = min(axis, -1)
-    ACLNN.one_of("axis", axis, [-1] if soc.arch == Arch.INFERENCE else [-1, -2])
+    ACLNN.one_of("axis", axis, [-1] if soc.arch == Arch.ASCEND310P else [-1, -2])
     axis = ACLNN.axis("axis", axis, input)
     length = input.shape[axis]
     spread = tuple(length if a == axis else 1 for a in range(input.rank))

@@ -21,7 +21,7 @@ def _contract(soc: Soc, input: Spec, gamma: Spec, epsilon: float) -> Recipe:
     TILING.rank(input, 1, MAX_RANK)
     TILING.rank(gamma, 1, MAX_RANK)
     twice = (
-        soc.arch == Arch.TRAINING
+        soc.arch == Arch.ASCEND910
         and input.dtype == "float16"
         and gamma.size <= _WIDEST_BUFFERED_ON_910
     )
@@ -30,7 +30,7 @@ def _contract(soc: Soc, input: Spec, gamma: Spec, epsilon: float) -> Recipe:
 
 def _contract_with_add(soc: Soc, x1: Spec, x2: Spec, gamma: Spec, epsilon: float) -> Recipe:
     TORCH.rank(gamma, most=x1.rank)
-    ACLNN.reporting("an unknown status").available(soc.arch != Arch.TRAINING)
+    ACLNN.reporting("an unknown status").available(soc.arch != Arch.ASCEND910)
     ACLNN.dtype(x1, soc.floats)
     ACLNN.same_dtype(gamma, x1)
     ACLNN.same_dtype(x2, x1)
@@ -44,7 +44,7 @@ def _contract_with_add(soc: Soc, x1: Spec, x2: Spec, gamma: Spec, epsilon: float
 
 def _roundings(soc: Soc, x: Spec, width: int) -> Roundings:
     """Before ascend950 the shape picks the kernel, so a row's bytes depend on the batch size."""
-    if soc.arch == Arch.REGBASE:
+    if soc.arch == Arch.ASCEND950:
         return Roundings()
     if x.dtype == "bfloat16" and width > 12288:
         return Roundings(sum_for_y=True, before_gamma=True)

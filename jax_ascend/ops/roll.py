@@ -53,7 +53,7 @@ def _steps(soc: Soc, x: Spec, axes: list[int]) -> tuple[str, ...]:
         return ("ViewCopy",)
     squeezes = x.rank == 2 and x.shape[0] == 1 and 1 in axes
     steps = []
-    if soc.arch == Arch.REGBASE or not axes:
+    if soc.arch == Arch.ASCEND950 or not axes:
         steps = ["Roll"]
     else:  # The older kernel rolls only axis 0.
         for axis in [0] if squeezes else axes:

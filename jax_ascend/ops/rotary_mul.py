@@ -18,10 +18,10 @@ class _Support(NamedTuple):
 
 
 _SUPPORT = {
-    Arch.REGBASE: _Support(("half", "interleave", "quarter", "interleave-half"), 3, 1024),
+    Arch.ASCEND950: _Support(("half", "interleave", "quarter", "interleave-half"), 3, 1024),
     Arch.A2: _Support(("half", "interleave"), 3, 895),
-    Arch.INFERENCE: _Support(),
-    Arch.TRAINING: _Support(),
+    Arch.ASCEND310P: _Support(),
+    Arch.ASCEND910: _Support(),
 }
 
 
@@ -33,7 +33,7 @@ def _contract(
     for tensor in (input, r1, r2):
         ACLNN.dtype(tensor, soc.floats)
     ACLNN.require(
-        rotate is None or soc.arch != Arch.REGBASE,
+        rotate is None or soc.arch != Arch.ASCEND950,
         "`rotate` is given, but this chip takes no rotation matrix",
         "Choose a `rotary_mode` instead",
     )

@@ -14,11 +14,11 @@ from jax_ascend.ops.recipe import Recipe, launch
 
 def _contract(soc: Soc, input: Spec, dim: int) -> Recipe:
     axis = TORCH.axis("dim", dim, input)
-    ACLNN.reporting("an unknown status").available(soc.arch != Arch.TRAINING)
+    ACLNN.reporting("an unknown status").available(soc.arch != Arch.ASCEND910)
     ACLNN.dtype(input, soc.floats)
     ACLNN.rank(input, most=MAX_RANK)
     TILING.multiple(input, dim, 2, "to split in halves")
-    if soc.arch == Arch.INFERENCE:
+    if soc.arch == Arch.ASCEND310P:
         TILING.require(not input.is_empty, "`input` is empty", "Skip the call")
         half_bytes = math.prod(input.shape[axis:]) // 2 * input.storage_dtype.itemsize
         TILING.require(

@@ -27,7 +27,7 @@ class Config:
 
     @allow_internal_format.setter
     def allow_internal_format(self, allow: bool) -> None:
-        if allow and _soc.arch == Arch.REGBASE:
+        if allow and _soc.arch == Arch.ASCEND950:
             warnings.warn(f"`allow_internal_format` stays off on {_soc.name}.", stacklevel=2)
         else:
             self._allows_internal_format = bool(allow)

@@ -57,7 +57,7 @@ def _labels(
     target = format_name(get_npu_format(dst) if acl_format is None else acl_format)
     is_tiled = old.format in TILED_FORMATS
     TORCH.require(
-        soc.arch != Arch.REGBASE or not is_tiled or input.is_contiguous(),
+        soc.arch != Arch.ASCEND950 or not is_tiled or input.is_contiguous(),
         f"`input` is a non-contiguous view in {old.format}, which this chip does not cast",
         "Cast the tensor first, and take the view afterwards",
     )

@@ -102,7 +102,7 @@ class DynamicQuantTiling:
 
     def core(self, index: int) -> CoreValues:
         """The values that core `index` derives."""
-        if self.arch != Arch.REGBASE or self.template == MULTICORE:
+        if self.arch != Arch.ASCEND950 or self.template == MULTICORE:
             raise NotImplementedError(
                 "Per-core values are known only for ascend950's full-load and large-shape kernels."
             )
@@ -207,9 +207,9 @@ def tile_dynamic_quant(
     job = _Job(soc, math.prod(shape[:-1]), shape[-1], dst_type, has_smooth, groups * has_smooth)
     if 0 in shape:  # Only graph mode gets this far: aclnn returns before it tiles.
         idle = RowSplit(cores=1, head_cores=0, head_rows=0, tail_rows=0)
-        return job.tiling(EMPTY, 2 * _EMPTY_MODE, idle, 0) if soc.arch == Arch.REGBASE else None
-    if soc.arch == Arch.REGBASE and quant_mode != "perchannel":
-        tiling = _tile_regbase(job, symmetric, per_tensor=quant_mode == "pertensor")
+        return job.tiling(EMPTY, 2 * _EMPTY_MODE, idle, 0) if soc.arch == Arch.ASCEND950 else None
+    if soc.arch == Arch.ASCEND950 and quant_mode != "perchannel":
+        tiling = _tile_950(job, symmetric, per_tensor=quant_mode == "pertensor")
         scratch = (4 if symmetric else 8) * tiling.core_num
         return dataclasses.replace(tiling, workspace=_BASE_WORKSPACE + scratch)
     if soc.arch == Arch.A2:
@@ -218,7 +218,7 @@ def tile_dynamic_quant(
     return None
 
 
-def _tile_regbase(job: _Job, symmetric: bool, per_tensor: bool) -> DynamicQuantTiling:
+def _tile_950(job: _Job, symmetric: bool, per_tensor: bool) -> DynamicQuantTiling:
     def key(mode: int, double_buffer: bool = True) -> int:
         return double_buffer + 2 * mode + 32 * job.smooth + 64 * symmetric
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from support import BF16, F32, assert_same, every_value, normal
 
-from jax_ascend.numerics.steering import by_row, fresh_copies, stored, tied
+from jax_ascend.numerics.xla_hints import branch_per_row, fresh_copies, materialised, opaque
 
 X = normal((256, 1024), F32)
 
@@ -16,7 +16,7 @@ def temporary_bytes(function, *args):
 
 def test_no_value_changes():
     x = every_value(BF16).reshape(256, 256)
-    for identity in (tied, stored, lambda a: by_row(a[:, 0] > 0, lambda _: a)):
+    for identity in (opaque, materialised, lambda a: branch_per_row(a[:, 0] > 0, lambda _: a)):
         assert_same(jax.jit(identity)(x).view(np.uint16), x.view(np.uint16))
 
 
@@ -28,17 +28,17 @@ def test_fresh_copies_keep_two_passes_from_sharing_a_stored_value():
     assert temporary_bytes(lambda x: two_passes(x, next(fresh_copies(x))), X) < X.nbytes / 10
 
 
-def test_a_stored_value_is_computed_outside_the_loop():
+def test_a_materialised_value_is_computed_outside_the_loop():
     def scaled(x, scale, keep):
         return x * keep(scale + 1)[:, None]
 
     assert temporary_bytes(lambda x, s: scaled(x, s, lambda v: v), X, X[:, 0]) == 0
-    assert temporary_bytes(lambda x, s: scaled(x, s, stored), X, X[:, 0]) >= X[:, 0].nbytes
+    assert temporary_bytes(lambda x, s: scaled(x, s, materialised), X, X[:, 0]) >= X[:, 0].nbytes
 
 
 def test_by_row_picks_rows_without_storing_both_sides():
     def picked(x, is_rare):
-        return by_row(is_rare, lambda rare: -x if rare else jnp.abs(x))
+        return branch_per_row(is_rare, lambda rare: -x if rare else jnp.abs(x))
 
     is_rare = np.arange(len(X)) % 3 == 0
     assert_same(jax.jit(picked)(X, is_rare), np.where(is_rare[:, None], -X, np.abs(X)))

@@ -14,7 +14,7 @@ Tree = TypeVar("Tree")
 
 
 @jax.jit
-def tied(value: ArrayLike, anchor: jax.Array | None = None) -> jax.Array:
+def opaque(value: ArrayLike, anchor: jax.Array | None = None) -> jax.Array:
     """`value`, broadcast against `anchor` and, as far as XLA can tell, dependent on it.
 
     XLA rewrites float expressions as if they were exact, and stores any large result that two
@@ -33,21 +33,21 @@ def fresh_copies(arrays: Tree) -> Iterator[Tree]:
     Each pass then recomputes what it needs, which is cheaper than storing it.
     """
     while True:
-        arrays = jax.tree.map(tied, arrays)
+        arrays = jax.tree.map(opaque, arrays)
         yield arrays
 
 
-def stored(value: jax.Array) -> jax.Array:
+def materialised(value: jax.Array) -> jax.Array:
     """`value`, computed once and kept in memory by any loop that broadcasts it.
 
     XLA would repeat the arithmetic behind a scale in the loop over that scale's elements, but it
     never repeats a division. This one is by 1, which the code generator removes.
     """
     bits = to_bits(value)
-    return lax.bitcast_convert_type(lax.div(bits, tied(bits.dtype.type(1), bits)), value.dtype)
+    return lax.bitcast_convert_type(lax.div(bits, opaque(bits.dtype.type(1), bits)), value.dtype)
 
 
-def by_row(is_rare: jax.Array, formula: Callable[[bool], jax.Array]) -> jax.Array:
+def branch_per_row(is_rare: jax.Array, formula: Callable[[bool], jax.Array]) -> jax.Array:
     """The rows of `formula(True)` where `is_rare`, `[rows]`, is set, else of `formula(False)`.
 
     A `where` would compute both. Indexing a stack becomes a branch inside the fused loop, and
@@ -60,5 +60,5 @@ def by_row(is_rare: jax.Array, formula: Callable[[bool], jax.Array]) -> jax.Arra
         return lax.dynamic_index_in_dim(both, index, keepdims=False, allow_negative_indices=False)
 
     stack = jnp.stack([to_bits(usual), to_bits(rare)], 1)
-    picked = jax.vmap(pick)(stack, stored(is_rare.astype(jnp.int32)))
+    picked = jax.vmap(pick)(stack, materialised(is_rare.astype(jnp.int32)))
     return lax.bitcast_convert_type(picked, usual.dtype)

@@ -1,0 +1,84 @@
+"""The points at which a kernel's arithmetic can be varied, to play a device that differs from it.
+
+`compare` traces an operator inside `varied` and so needs no arithmetic of its own. Outside that
+block, the points add nothing to a program. A point must not be inside a nested `jax.jit`, whose
+cached trace would ignore the block.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jax_ascend.numerics.bits import INFINITY, SIGN, from_bits, magnitude_bits, to_bits
+
+
+@dataclasses.dataclass(frozen=True)
+class FreeStep:
+    """A step whose last bits a correct chip may give otherwise.
+
+    Attributes:
+      name: stable, for programs.
+      text: for people.
+      ulps: how far the step's float32 result may move.
+      per_row: whether a row has one such result, on which all its elements depend.
+    """
+
+    name: str
+    text: str
+    ulps: int
+    per_row: bool = False
+
+    def vary(self, value: jax.Array) -> jax.Array:
+        """Marks the step's float32 result. Zeros, infinities and NaNs never move."""
+        ulps = _current.get().ulps.get(self)
+        if ulps is None or value.dtype != jnp.float32:
+            return value
+        magnitude = magnitude_bits(value)
+        moved = jnp.clip(magnitude + ulps, 0, INFINITY) | to_bits(value) & SIGN
+        return jnp.where((magnitude > 0) & (magnitude < INFINITY), from_bits(moved), value)
+
+    def vary_sum(self, total: jax.Array, sum_of_magnitudes: Callable[[], jax.Array]) -> jax.Array:
+        """Marks a sum that can cancel, whose error grows with its terms and not with itself."""
+        ulps = _current.get().ulps.get(self)
+        if ulps is None:
+            return total
+        error = ulps.astype(jnp.float32) * 2.0**-23 * sum_of_magnitudes()
+        return jnp.where(jnp.isfinite(error) & (error != 0), total + error, total)
+
+
+_SUM_ORDER = "sum_order", "a float sum taken in another order, which is no fault"
+_EXP_BITS = "exp_last_bits", "other last bits in `exp`, where the chip's are not published"
+
+NORM_SUM = FreeStep(*_SUM_ORDER, ulps=16, per_row=True)  # Marked on `rstd`.
+PRODUCT_SUM = FreeStep(*_SUM_ORDER, ulps=16)
+EXPONENTIAL = FreeStep(*_EXP_BITS, ulps=4)
+SIGMOID = FreeStep(*_EXP_BITS, ulps=8)  # An exponential and the division behind it.
+
+
+class _Variation(NamedTuple):
+    ulps: Mapping[FreeStep, jax.Array]
+    skips_last_cast: bool
+
+
+_UNVARIED = _Variation({}, skips_last_cast=False)
+_current = contextvars.ContextVar("variation", default=_UNVARIED)
+
+
+@contextlib.contextmanager
+def varied(ulps: Mapping[FreeStep, jax.Array], *, skips_last_cast: bool) -> Iterator[None]:
+    """Kernels traced in this block move each step's results by its `ulps`, an int32 scalar."""
+    token = _current.set(_Variation(ulps, skips_last_cast))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def skips_last_cast() -> bool:
+    """Whether a saturating cast to a result must return its float32 input, one per element."""
+    return _current.get().skips_last_cast
