@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import sys
 import types
 
 import jax
@@ -63,7 +62,7 @@ def package(monkeypatch):
     stand_in = types.SimpleNamespace(
         AclnnError=AclnnError, Tensor=type("Tensor", (), {}), roll=roll, plan=plan, calls=[]
     )
-    monkeypatch.setitem(sys.modules, "jax_ascend", stand_in)
+    monkeypatch.setattr(conformance, "ja", stand_in)
     return stand_in
 
 
@@ -159,6 +158,7 @@ def test_a_wrong_description_fails_in_every_mode(tmp_path, run, want, overrides,
         ("ascend910", 0, "status is 161002, expected 0"),
         ("ascend950", 161002, "status is 0, expected 161002"),
         ("ascend310p", 161002, "raised NotImplementedError"),
+        ("ascend310p", 0, "raised NotImplementedError"),
     ],
 )
 @pytest.mark.usefixtures("package")
@@ -175,6 +175,53 @@ def test_jit_mode_traces_and_x64_is_on_only_meanwhile(tmp_path, run, package):
     assert run()[0] == 0
     assert package.calls == [(False, True), (True, True)]
     assert jax.config.jax_enable_x64 == was_on
+
+
+def test_a_refusal_is_checked_without_computing(tmp_path, run, package, monkeypatch):
+    monkeypatch.setattr(jax, "jit", None)
+    write_roll_case(tmp_path, status=161002)
+    assert run()[1].count("status is 0, expected 161002") == 2
+    assert package.calls == [(True, True), (True, True)]
+
+
+@pytest.mark.parametrize(("rows", "exit_code"), [(0, 0), (3, 0), (4, 1)])
+def test_only_the_defined_rows_are_compared(tmp_path, run, rows, exit_code):
+    y = {"dtype": "float32", "shape": [4], "data": "y", "match": "bits", "rows": rows}
+    write_roll_case(tmp_path, np.float32([4, 1, 2, 9]), outputs=[y])
+    assert run("--mode", "oracle")[0] == exit_code
+
+
+def test_lists_go_in_and_out(tmp_path, run, package):
+    def roll(tensors, *, soc):
+        package.calls.append([isinstance(x, jax.core.Tracer) for x in tensors])
+        return tensors[::-1]
+
+    package.roll = roll
+    x, y = ({"dtype": "float32", "shape": [4], "data": name} for name in "xy")
+    write_roll_case(tmp_path, args=[[x, y]], outputs=[y, x])
+    assert run()[0] == 0
+    assert package.calls == [[False, False], [True, True]]
+    write_roll_case(tmp_path, args=[[x, y]], outputs=[y, y])
+    assert run()[1].count("output 1: 4 of 4 elements differ") == 2
+
+
+def test_an_operator_may_have_a_second_file(tmp_path, run):
+    write_roll_case(tmp_path, with_data=False)
+    (tmp_path / "roll_more.json").write_text((tmp_path / "roll.json").read_text())
+    assert run("--mode", "oracle", "--op", "roll")[1].endswith("2 passed, 0 failed\n")
+
+
+def test_an_absent_operator_is_named_and_does_not_fail(tmp_path, run, package):
+    del package.roll
+    write_roll_case(tmp_path)
+    exit_code, report = run("--mode", "jit")
+    assert exit_code == 0
+    assert report.endswith("1 absent, since jax_ascend has no roll\n0 passed, 0 failed\n")
+
+
+def test_a_missing_folder_is_named(tmp_path, capsys):
+    assert conformance.main([str(tmp_path / "cases")]) == 1
+    assert f"There is no folder {tmp_path / 'cases'}" in capsys.readouterr().err
 
 
 def test_a_view_is_gathered_for_the_oracle(tmp_path, run):
@@ -202,9 +249,8 @@ def test_tiling_fields_are_compared_for_the_plan_and_each_core(tmp_path, run, mo
         return tiling
 
     soc = dataclasses.make_dataclass("Soc", ["vector_cores"])(64)
-    core = types.SimpleNamespace(resolve_soc=lambda _: soc, tile_dynamic_quant=tile_dynamic_quant)
-    monkeypatch.setitem(sys.modules, "jax_ascend.core.soc", core)
-    monkeypatch.setitem(sys.modules, "jax_ascend.core.tiling", core)
+    monkeypatch.setattr(conformance, "resolve_soc", lambda _: soc)
+    monkeypatch.setattr(conformance, "tile_dynamic_quant", tile_dynamic_quant)
 
     good = {
         "id": "good",

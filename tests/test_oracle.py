@@ -33,7 +33,7 @@ def assert_same(got, want, dtype=np.float32):
 
 def test_oracle_imports_neither_jax_nor_the_package():
     script = (
-        "import sys, validation.oracle, validation.conformance;"
+        "import sys, validation.oracle, validation.cases;"
         "assert not {'jax', 'jax_ascend'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1], check=True)

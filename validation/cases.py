@@ -1,9 +1,12 @@
 """Reads a folder of conformance cases. Needs neither JAX nor jax_ascend.
 
-`<op>.json` holds `{"op": name, "cases": [...]}`, and `<op>.npz` the raw bits of the arrays that
-its cases name. A case gives `id`, `soc`, `args`, `kwargs`, and either `outputs` or the `status` of
-a refusal. A tensor is an object with `dtype` and `shape`, and optionally `data`, `format`,
-`strides`, `offset` and `storage_shape`; an output adds its `match` rule.
+Each `.json` file holds `{"op": name, "cases": [...]}`, and the `.npz` beside it the raw bits of the
+arrays that its cases name. An operator may have several files. A case gives `id`, `soc`, `args`,
+`kwargs`, and either `outputs` or the `status` of a refusal.
+
+A tensor is an object with `dtype` and `shape`, and optionally `data`, `format`, `strides`, `offset`
+and `storage_shape`. An argument may be a list of tensors, and a list result has one output for each
+element. An output adds its `match` rule, and `rows` if only that many leading entries are defined.
 """
 
 import dataclasses
@@ -31,6 +34,7 @@ class CaseTensor:
     offset: int = 0
     format: str | None = None
     match: Rule = "bits"
+    rows: int | None = None
 
     @property
     def is_plain(self) -> bool:
@@ -67,8 +71,10 @@ class Case:
 
     @property
     def tensors(self) -> list[CaseTensor]:
-        arguments = (*self.args, *self.kwargs.values())
-        return [argument for argument in arguments if isinstance(argument, CaseTensor)]
+        """Every tensor argument, those in lists included."""
+        found: list[CaseTensor] = []
+        self.arguments(found.append)
+        return found
 
     @property
     def has_data(self) -> bool:
@@ -78,10 +84,12 @@ class Case:
         """The call's `(args, kwargs)`, with `build(tensor)` in place of each tensor."""
 
         def built(argument: Any) -> Any:
+            if isinstance(argument, list):
+                return [built(element) for element in argument]
             return build(argument) if isinstance(argument, CaseTensor) else argument
 
-        kwargs = {name: built(argument) for name, argument in self.kwargs.items()}
-        return [built(argument) for argument in self.args], kwargs
+        args = [built(argument) for argument in self.args]
+        return args, {name: built(argument) for name, argument in self.kwargs.items()}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -99,7 +107,7 @@ class TilingCase:
 def load_cases(folder: Path | str, ops: Collection[str] | None = None) -> list[Case]:
     """The cases of the operators named, or of all."""
     paths = sorted(Path(folder).glob("*.json"))
-    return [case for path in paths if ops is None or path.stem in ops for case in _load_file(path)]
+    return [case for path in paths for case in _load_file(path, ops)]
 
 
 def load_tiling_cases(folder: Path | str) -> list[TilingCase]:
@@ -120,14 +128,18 @@ def load_tiling_cases(folder: Path | str) -> list[TilingCase]:
     ]
 
 
-def _load_file(path: Path) -> list[Case]:
+def _load_file(path: Path, ops: Collection[str] | None) -> list[Case]:
     document = json.loads(path.read_text(encoding="utf-8"))
+    if ops is not None and document["op"] not in ops:
+        return []
     arrays: dict[str, Array] = {}
     if path.with_suffix(".npz").exists():
         with np.load(path.with_suffix(".npz")) as archive:
             arrays = dict(archive)
 
     def parse(value: Any) -> Any:
+        if isinstance(value, list):
+            return [parse(element) for element in value]
         return _parse_tensor(value, arrays) if isinstance(value, dict) else value
 
     return [
@@ -160,4 +172,5 @@ def _parse_tensor(entry: Mapping[str, Any], arrays: Mapping[str, Array]) -> Case
         offset=entry.get("offset", 0),
         format=entry.get("format"),
         match=entry.get("match") or "bits",
+        rows=entry.get("rows"),
     )

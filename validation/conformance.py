@@ -2,24 +2,30 @@
 
     python -m validation.conformance FOLDER [--op NAME ...] [--mode bare,jit,oracle]
 
-`bare` calls jax_ascend directly, `jit` calls it with the tensors traced, and `oracle` calls the
-NumPy oracle, which refuses nothing and so skips the refusals. Tiling cases run once, along with
-`bare` or `jit`; `--op tiling` selects them alone.
+`bare` calls jax_ascend directly and `jit` calls it with the tensors traced. Either covers every
+case, and compiles only for those that compare values: the rest go to `plan` or `eval_shape`.
+`oracle` calls the NumPy oracle, which refuses nothing and so skips the refusals. Tiling cases run
+once, along with `bare` or `jit`; `--op tiling` selects them alone. Cases of an operator that
+jax_ascend does not have are counted as absent, and do not fail.
 """
 
 import argparse
 import collections
 import dataclasses
 import functools
-import importlib
 import math
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import jax
 import numpy as np
 
+import jax_ascend as ja
+from jax_ascend.core.display import printable, table
+from jax_ascend.core.soc import resolve_soc
+from jax_ascend.core.tiling import tile_dynamic_quant
 from validation import oracle
 from validation.cases import Case, CaseTensor, TilingCase, load_cases, load_tiling_cases
 from validation.matching import description_mismatch, mismatch
@@ -38,7 +44,7 @@ class Outcome:
     id: str
     soc: str
     mode: str
-    verdict: Literal["passed", "failed", "skipped"]
+    verdict: Literal["passed", "failed", "skipped", "absent"]
     reason: str | None = None
 
 
@@ -53,12 +59,14 @@ def run_folder(
 
 
 def run_case(case: Case, mode: str) -> Outcome:
-    if mode != "oracle":
-        check = functools.partial(_check_package, case, traced=mode == "jit")
-    elif _oracle_can_run(case):
+    if mode == "oracle":
+        if not _oracle_can_run(case):
+            return Outcome(case.op, case.id, case.soc, mode, "skipped")
         check = functools.partial(_check_oracle, case)
     else:
-        return Outcome(case.op, case.id, case.soc, mode, "skipped")
+        if not hasattr(ja, case.op):
+            return Outcome(case.op, case.id, case.soc, mode, "absent")
+        check = functools.partial(_check_package, case, traced=mode == "jit")
     return _outcome(case.op, case.id, case.soc, mode, check)
 
 
@@ -77,7 +85,8 @@ def outputs_mismatch(case: Case, results: Sequence[Any]) -> str | None:
             continue
         reason = description_mismatch(got, want)
         if reason is None and want.storage is not None:
-            reason = mismatch(got, want.dense(), want.match)
+            defined = ... if want.rows is None else slice(want.rows)
+            reason = mismatch(np.asarray(got)[defined], want.dense()[defined], want.match)
         if reason is not None:
             return f"output {position}: {reason}"
     return None
@@ -92,7 +101,7 @@ def _outcome(op: str, id: str, soc: str, mode: str, check: Callable[[], str | No
 
 
 def _as_tuple(result: Any) -> tuple[Any, ...]:
-    return result if isinstance(result, tuple) else (result,)
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
 def _oracle_can_run(case: Case) -> bool:
@@ -110,24 +119,19 @@ def _check_oracle(case: Case) -> str | None:
 
 
 def _check_package(case: Case, *, traced: bool) -> str | None:
-    import jax
-
-    ja = importlib.import_module("jax_ascend")
     with jax.enable_x64(True):
         try:
-            result = _call_package(ja, case, traced)
+            result = _call_package(case, traced)
         except ja.AclnnError as refusal:
             if refusal.status == case.status:
                 return None
             return f"status is {refusal.status}, expected {case.status}: {refusal}"
         if case.status != 0:
             return f"status is 0, expected {case.status}: {case.why}"
-        return outputs_mismatch(case, [_comparable(ja, case, part) for part in _as_tuple(result)])
+        return outputs_mismatch(case, [_comparable(case, part) for part in _as_tuple(result)])
 
 
-def _call_package(ja: Any, case: Case, traced: bool) -> Any:
-    import jax
-
+def _call_package(case: Case, traced: bool) -> Any:
     def operand(tensor: CaseTensor) -> Any:
         storage: Any = tensor.storage
         if storage is None:
@@ -138,9 +142,10 @@ def _call_package(ja: Any, case: Case, traced: bool) -> Any:
         return ja.Tensor(storage, **view, format=tensor.format or "ND")
 
     op = getattr(ja, case.op)
+    computes = case.has_data and case.status == 0
     if not traced:
         args, kwargs = case.arguments(operand)
-        if case.has_data:
+        if computes:
             return op(*args, **kwargs, soc=case.soc)
         return ja.plan(op, *args, **kwargs, soc=case.soc).outputs
 
@@ -153,13 +158,11 @@ def _call_package(ja: Any, case: Case, traced: bool) -> Any:
         return op(*args, **kwargs, soc=case.soc)
 
     operands = [operand(tensor) for tensor in inputs]
-    return jax.jit(call)(*operands) if case.has_data else jax.eval_shape(call, *operands)
+    return jax.jit(call)(*operands) if computes else jax.eval_shape(call, *operands)
 
 
-def _comparable(ja: Any, case: Case, result: Any) -> Any:
+def _comparable(case: Case, result: Any) -> Any:
     """The array, or the description of one, that a case's expected output stands for."""
-    import jax
-
     if not isinstance(result, ja.Tensor):
         return result
     if case.op == "format_cast":
@@ -170,9 +173,6 @@ def _comparable(ja: Any, case: Case, result: Any) -> Any:
 
 
 def _check_tiling(case: TilingCase) -> str | None:
-    resolve_soc = importlib.import_module("jax_ascend.core.soc").resolve_soc
-    tile_dynamic_quant = importlib.import_module("jax_ascend.core.tiling").tile_dynamic_quant
-
     soc = dataclasses.replace(resolve_soc(case.soc), **case.platform)
     options = dict(case.input)
     tiling = tile_dynamic_quant(soc, tuple(options.pop("shape")), **options)
@@ -195,18 +195,23 @@ def _field_differences(got: Mapping[str, int], want: Mapping[str, int]) -> list[
 
 def format_report(outcomes: Sequence[Outcome]) -> str:
     """A table of passes by operator and chip, then the failures, then the totals."""
-    ran = [outcome for outcome in outcomes if outcome.verdict != "skipped"]
-    failures = [outcome for outcome in ran if outcome.verdict == "failed"]
-    lines = _table(ran) if ran else ["No case was run."]
-    lines.append("")
-    lines += [f"FAILED {f.op}/{f.id} [{f.soc}, {f.mode}]: {f.reason}" for f in failures]
-    if skipped := len(outcomes) - len(ran):
+    verdicts = collections.Counter(outcome.verdict for outcome in outcomes)
+    ran = [outcome for outcome in outcomes if outcome.verdict in ("passed", "failed")]
+    lines = [_passes_table(ran) if ran else "No case was run.", ""]
+    lines += [
+        f"FAILED {each.op}/{each.id} [{each.soc}, {each.mode}]: {each.reason}"
+        for each in ran
+        if each.verdict == "failed"
+    ]
+    if skipped := verdicts["skipped"]:
         lines.append(f"{skipped} skipped by the oracle: refusals, and large cases without data")
-    lines.append(f"{len(ran) - len(failures)} passed, {len(failures)} failed")
-    return "\n".join(lines)
+    if absent := sorted({outcome.op for outcome in outcomes if outcome.verdict == "absent"}):
+        lines.append(f"{verdicts['absent']} absent, since jax_ascend has no {', '.join(absent)}")
+    lines.append(f"{verdicts['passed']} passed, {verdicts['failed']} failed")
+    return printable("\n".join(lines))
 
 
-def _table(outcomes: Sequence[Outcome]) -> list[str]:
+def _passes_table(outcomes: Sequence[Outcome]) -> str:
     totals = collections.Counter((each.op, each.soc) for each in outcomes)
     passes = collections.Counter((e.op, e.soc) for e in outcomes if e.verdict == "passed")
     ops = sorted({op for op, _ in totals})
@@ -215,9 +220,8 @@ def _table(outcomes: Sequence[Outcome]) -> list[str]:
     def cell(op: str, soc: str) -> str:
         return f"{passes[op, soc]}/{totals[op, soc]}" if totals[op, soc] else "-"
 
-    rows = [["passed/run", *socs], *([op, *(cell(op, soc) for soc in socs)] for op in ops)]
-    width = max(len(row[0]) for row in rows)
-    return [row[0].ljust(width) + "".join(text.rjust(14) for text in row[1:]) for row in rows]
+    rows = [[op, *(cell(op, soc) for soc in socs)] for op in ops]
+    return table(rows, ["passed/run", *socs], right_aligned_from=1)
 
 
 def _parse_modes(text: str) -> list[str]:
@@ -237,6 +241,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--op", nargs="+", action="extend", metavar="NAME", help="default: all")
     parser.add_argument("--mode", type=_parse_modes, default="bare,jit", help="default: bare,jit")
     options = parser.parse_args(argv)
+    if not options.folder.is_dir():
+        print(f"There is no folder {options.folder}, so no case was run.", file=sys.stderr)
+        return 1
 
     outcomes = list(run_folder(options.folder, options.op, options.mode))
     # A misspelt name beside a good one would otherwise look like success.
@@ -245,7 +252,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"No case found for {', '.join(unmatched)} in {options.folder}.", file=sys.stderr)
     print(format_report(outcomes))
     verdicts = {outcome.verdict for outcome in outcomes}
-    return 0 if "passed" in verdicts and "failed" not in verdicts and not unmatched else 1
+    found_cases = not verdicts.isdisjoint({"passed", "absent"})
+    return 0 if found_cases and "failed" not in verdicts and not unmatched else 1
 
 
 if __name__ == "__main__":
