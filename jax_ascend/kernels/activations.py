@@ -3,19 +3,17 @@
 import jax
 import jax.numpy as jnp
 
-from jax_ascend.numerics import exact
+from jax_ascend.numerics import exact, exponential
 from jax_ascend.numerics.bits import from_bits, to_bits
 from jax_ascend.numerics.variation import SIGMOID
 
 
 def swiglu(x: jax.Array, axis: int) -> jax.Array:
-    gate, up = map(exact.widen, jnp.split(x, 2, axis))
-    denominator = exact.add(1, jnp.exp(-gate))
-    if x.dtype == jnp.float32:
-        gated = exact.multiply(exact.divide(1, denominator), gate)
-    else:
-        gated = exact.divide(gate, denominator)
-    return exact.narrow(SIGMOID.vary(exact.multiply(gated, up)), x.dtype)
+    """The first half of `axis` gates the second. Only the float32 kernel takes a reciprocal."""
+    a, b = map(exact.widen, jnp.split(x, 2, axis))
+    is_float32 = x.dtype == jnp.float32
+    gated = exact.multiply(exponential.sigmoid(a), a) if is_float32 else exponential.gate(a)
+    return exact.narrow(SIGMOID.vary(exact.multiply(gated, b)), x.dtype)
 
 
 def rotary_partners(x: jax.Array, mode: str) -> tuple[jax.Array, jax.Array]:

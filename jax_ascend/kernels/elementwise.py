@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from jax_ascend.core.dtypes import DTYPES, keeping_64_bits
-from jax_ascend.numerics import exact
+from jax_ascend.numerics import exact, exponential
 from jax_ascend.numerics.bits import from_bits, to_bits
 from jax_ascend.numerics.variation import EXPONENTIAL
 
@@ -31,7 +31,8 @@ def cast(x: jax.Array, dtype: str) -> jax.Array:
 
 
 def exp(x: jax.Array, result: str) -> jax.Array:
-    wide = jnp.exp(cast(x, "float32" if result in _HALVES else result))
+    x = cast(x, "float32" if result in _HALVES else result)
+    wide = exponential.exp(x) if x.dtype == jnp.float32 else jnp.exp(x)
     return cast(EXPONENTIAL.vary(wide), result)
 
 

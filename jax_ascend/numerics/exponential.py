@@ -1,0 +1,73 @@
+"""A float32 exponential whose bits depend on nothing but its argument.
+
+The last bit of `jnp.exp` changes with the array's size, the processor and the version of JAX. Here
+every step is one IEEE operation, and no product gives another result when it is fused with a sum.
+"""
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from jax_ascend.numerics import exact
+from jax_ascend.numerics.bits import FRACTION_BITS, MIN_NORMAL, from_bits, to_bits
+from jax_ascend.numerics.xla_hints import opaque
+
+_LOG2_E = 1.442695
+# ln 2 in two parts of 16 bits, so that their products with an 8-bit integer are exact.
+_LN2_HIGH, _LN2_LOW = float.fromhex("0x1.62e4p-1"), float.fromhex("0x1.7f7ep-20")
+# Of r**3 to r**6, in a minimax fit of exp(r) for |r| <= ln(2) / 2.
+_COEFFICIENTS = (0.16666542, 0.04166738, 0.008366756, 0.0013851391)
+# The least and the greatest argument whose result is a normal number.
+_LOWEST, _HIGHEST = -87.33654, 88.72283
+
+
+@jax.custom_jvp
+@jax.jit
+def exp(x: jax.Array) -> jax.Array:
+    """`e**x` within 1 ulp. A result below 2**-126 is 0, as on the chips.
+
+    >>> exp(jnp.array([0.0, 1.0, -jnp.inf])).tolist()
+    [1.0, 2.7182817459106445, 0.0]
+    """
+    chex.assert_type(x, jnp.float32)
+    x = opaque(x)  # XLA would merge a constant factor or term of `x` with those below.
+    # x = n * ln(2) + r. The last place of the anchor is 1, so adding it rounds to an integer.
+    anchor = 1.5 * MIN_NORMAL
+    anchored = opaque(_product(x, _LOG2_E) + anchor)
+    n = anchored - anchor
+    r_high, r_low = opaque(x - n * _LN2_HIGH), n * -_LN2_LOW
+    r = r_high + r_low
+
+    # Short chains of steps run faster than Horner's one long chain.
+    square, (c3, c4, c5, c6) = opaque(r * r), _COEFFICIENTS
+    cubic = _product(opaque(r * c3), square)
+    higher = _product(_product(r, c5) + c4 + _product(square, c6), square * square)
+    # The small terms are added first, so that their rounding errors stay small.
+    small_terms = 0.5 * square + (cubic + r_low + higher)
+    exp_r = 1 + (r_high + small_terms)
+
+    y = from_bits(to_bits(exp_r) + (to_bits(anchored) << FRACTION_BITS))
+    infinity_or_nan = x + jnp.inf
+    return jnp.where(x < _LOWEST, 0, jnp.where(x <= _HIGHEST, y, infinity_or_nan))
+
+
+@exp.defjvp
+def _exp_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    y = exp(*primals)
+    return y, y * tangents[0]
+
+
+def gate(a: jax.Array, slope: float = 1.0) -> jax.Array:
+    """`a / (1 + exp(a * -slope))` in float32: the SiLU with which SwiGLU gates its other half."""
+    exponent = -a if slope == 1 else exact.settled(exact.multiply(a, -slope))
+    return exact.divide(a, exact.add(1, exp(exponent)))
+
+
+def sigmoid(a: jax.Array) -> jax.Array:
+    """`1 / (1 + exp(-a))` in float32."""
+    return exact.divide(1, exact.add(1, exp(-a)))
+
+
+def _product(a: jax.Array, b: jax.Array | float) -> jax.Array:
+    """`a * b` with its last bit cleared, which is the cheapest way to keep it out of an FMA."""
+    return from_bits(to_bits(a * b) & ~1)
