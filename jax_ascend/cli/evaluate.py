@@ -19,6 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the text to score (default: a short built-in one)",
     )
     parser.add_argument(
+        "--encoding", metavar="NAME", help="the text's encoding, unless it is UTF-8, -16 or -32"
+    )
+    parser.add_argument(
         "--scheme",
         type=_comma_separated,
         action="extend",
@@ -53,6 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
     report = llm.evaluate(
         arguments.model,
         text=arguments.text,
+        encoding=arguments.encoding,
         schemes=arguments.scheme,
         soc=arguments.soc,
         max_tokens=arguments.max_tokens,

@@ -37,6 +37,7 @@ def evaluate(
     skip: str | Sequence[str] = (),
     devices: Sequence[jax.Device] | None = None,
     progress: bool = True,
+    encoding: str | None = None,
 ) -> Report:
     """Measures what each scheme costs a model, against bf16. docs/models.md defines the figures.
 
@@ -52,13 +53,14 @@ def evaluate(
       skip: patterns of the linear layers to leave unquantised, such as "down_proj" or "layers.0.*".
       devices: the JAX devices that share the windows. The default is all local ones.
       progress: whether to show progress on stderr.
+      encoding: that of the text file, such as "gbk". UTF-8, UTF-16 and UTF-32 need none.
     """
     _check_count("window", window)
     if max_tokens is not None:
         _check_count("max_tokens", max_tokens)
     chip, notes = support.choose_soc(soc), list[str]()
     chosen = _choose_schemes(schemes, chip)
-    pieces = read_text(text)
+    pieces = read_text(text, encoding)
     checkpoint = Checkpoint(model)
     config = checkpoint.config
     selection = select(config, skip)

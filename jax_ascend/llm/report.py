@@ -1,13 +1,12 @@
 """The figures of an evaluation, as data, text and HTML."""
 
 import dataclasses
-import html
 import math
 from typing import Any
 
-_WORST_SHOWN = 5
+from jax_ascend.llm import sections
 
-_Table = list[tuple[str, ...]]
+_WORST_SHOWN = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,15 +53,13 @@ class Report:
         return _finite(dataclasses.asdict(self))
 
     def __repr__(self) -> str:
-        blocks = [f"{title}\n{_as_text(table)}" for title, table in self._tables().items()]
-        return "\n\n".join([*blocks, *self._remarks()])
+        return sections.as_text(self._tables(), self._remarks())
 
     def _repr_html_(self) -> str:
-        tables = [_as_html(title, table) for title, table in self._tables().items()]
-        return "".join([*tables, *(f"<p>{html.escape(line)}</p>" for line in self._remarks())])
+        return sections.as_html(self._tables(), self._remarks())
 
-    def _tables(self) -> dict[str, _Table]:
-        figures: _Table = [("scheme", "perplexity", "KL (nats)", "top-1", "weights (MB)")]
+    def _tables(self) -> dict[str, sections.Table]:
+        figures: sections.Table = [("scheme", "perplexity", "KL (nats)", "top-1", "weights (MB)")]
         for name, result in self.schemes.items():
             figures.append(
                 (
@@ -86,23 +83,6 @@ class Report:
     def _remarks(self) -> list[str]:
         skipped = f"Linear layers left unquantised: {len(self.skipped)}."
         return [skipped, *self.notes] if self.skipped else list(self.notes)
-
-
-def _as_text(table: _Table) -> str:
-    first, *others = (max(map(len, column)) for column in zip(*table, strict=True))
-    return "\n".join(
-        "  ".join(["", row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in table
-    )
-
-
-def _as_html(title: str, table: _Table) -> str:
-    def row(tag: str, cells: tuple[str, ...]) -> str:
-        label, *figures = map(html.escape, cells)
-        rest = "".join(f"<{tag} style='text-align:right'>{figure}</{tag}>" for figure in figures)
-        return f"<tr><{tag} style='text-align:left'>{label}</{tag}>{rest}</tr>"
-
-    body = "".join(row("td", cells) for cells in table[1:])
-    return f"<table><caption>{html.escape(title)}</caption>{row('th', table[0])}{body}</table>"
 
 
 def _finite(value: Any) -> Any:

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 
@@ -117,7 +118,7 @@ sys.exit(main())
     )
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("shards 4") == 2
-    assert "w8a8, windows: 0/6" in done.stderr
+    assert re.search("w8a8, windows: .* 0/6", done.stderr)
     schemes = json.loads(done.stdout)["schemes"]
     for name, expected in report.to_dict()["schemes"].items():
         assert schemes[name].pop("layer_snr_db") == pytest.approx(expected.pop("layer_snr_db"))

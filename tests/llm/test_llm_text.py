@@ -14,17 +14,36 @@ SAMPLE = "".join(read_text(None))
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize(
-    ("mark", "encoding"),
-    [
-        *itertools.product(["", "\ufeff"], ["utf-8", "utf-16-le", "utf-16-be"]),
-        ("\ufeff", "utf-32-le"),
-    ],
-)
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_saved_forms_read_the_same(mark, encoding, newline, tmp_path):
     saved = mark + TEXT.replace("\n", newline)
     (tmp_path / "text").write_bytes(saved.encode(encoding))
     assert "".join(read_text(tmp_path / "text")) == "".join(read_text(saved)) == TEXT
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "text",
+    ["ab", "café", "नमस्ते दुनिया कैसे\n" * 9, "C++ +AGE- ~{ab~}", "plain " * 50_000 + "é"],
+    ids=["two letters", "one word", "Devanagari", "like UTF-7", "ASCII at first"],
+)
+def test_texts_that_mislead_a_detector(text, encoding, tmp_path):
+    (tmp_path / "text").write_bytes(text.encode(encoding))
+    assert "".join(read_text(tmp_path / "text")) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("café au lait", "cp1252"), ("河边等船" * 99, "gbk")]
+)
+def test_a_legacy_code_page_must_be_named(text, encoding, tmp_path):
+    path = tmp_path / "text"
+    path.write_bytes(text.encode(encoding))
+    with pytest.raises(ValueError, match=r"not valid UTF-8.*--encoding"):
+        list(read_text(path))
+    assert "".join(read_text(path, encoding)) == text
+    with pytest.raises(ValueError, match="no text encoding 'klingon'"):
+        list(read_text(path, "klingon"))
 
 
 @pytest.mark.parametrize(
@@ -32,7 +51,6 @@ def test_saved_forms_read_the_same(mark, encoding, newline, tmp_path):
     [
         (b"", "is empty"),
         (b"\xef\xbb\xbf \r\n", "is empty"),
-        ("café au lait".encode("cp1252"), "not valid UTF-8.*Save it as"),
         (bytes(64), "NUL characters"),
         (b"one stray\0 byte.", "NUL characters"),
     ],
