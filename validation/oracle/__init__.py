@@ -2,30 +2,49 @@
 
 It shares no code with jax_ascend and imports no JAX, so the two are unlikely to be wrong in the
 same way. Every function takes dense arrays and a chip family as `soc`, assumes that the call is
-valid, and returns arrays in torch_npu's storage layout. Subnormals follow IEEE.
+valid, and returns arrays in torch_npu's storage layout. Counts are int64, as on a device, and what
+a chip leaves unwritten is zero. Subnormals follow IEEE, except that ascend950 loses them in a
+division, a root or an exponential.
 
-A float sum may be taken in any order, so the five norm operators accept `rstd=` in place of the
+A float sum may be taken in any order, so the norm operators accept `rstd=` in place of the
 value they would compute. Everything after it is then fixed to the bit.
 """
 
+from validation.oracle.block_quant import dynamic_block_quant
 from validation.oracle.codecs import decode, encode, pack, unpack
+from validation.oracle.combining import moe_finalize_routing, moe_token_unpermute
 from validation.oracle.dynamic import dynamic_quant, dynamic_quant_asymmetric
 from validation.oracle.elementwise import addcdiv, addcdiv_, exp, exp_
-from validation.oracle.layers import quantize, rotary_mul, swiglu
+from validation.oracle.gates import clipped_swiglu, dequant_swiglu_quant, swiglu, swiglu_mx_quant
+from validation.oracle.gating import moe_gating_top_k, moe_gating_top_k_softmax
+from validation.oracle.grouped import grouped_matmul
+from validation.oracle.grouped_swiglu import (
+    grouped_matmul_swiglu_quant,
+    grouped_matmul_swiglu_quant_v2,
+)
+from validation.oracle.layers import quantize, rotary_mul
 from validation.oracle.layouts import format_cast, logical_values, roll
-from validation.oracle.matmul import quant_matmul
+from validation.oracle.matmul import quant_matmul, weight_quant_batchmatmul
 from validation.oracle.mx import anti_mx_quant, dynamic_mx_quant
 from validation.oracle.mx_norms import add_rms_norm_dynamic_mx_quant, rms_norm_dynamic_mx_quant
+from validation.oracle.norm_quant import add_rms_norm_quant
 from validation.oracle.norms import add_rms_norm, add_rms_norm_dynamic_quant, rms_norm
+from validation.oracle.parameters import convert_weight_to_int4pack, trans_quant_param
+from validation.oracle.routing import moe_init_routing_v2, moe_token_permute
 
 __all__ = [
     "add_rms_norm",
     "add_rms_norm_dynamic_mx_quant",
     "add_rms_norm_dynamic_quant",
+    "add_rms_norm_quant",
     "addcdiv",
     "addcdiv_",
     "anti_mx_quant",
+    "clipped_swiglu",
+    "convert_weight_to_int4pack",
     "decode",
+    "dequant_swiglu_quant",
+    "dynamic_block_quant",
     "dynamic_mx_quant",
     "dynamic_quant",
     "dynamic_quant_asymmetric",
@@ -33,7 +52,16 @@ __all__ = [
     "exp",
     "exp_",
     "format_cast",
+    "grouped_matmul",
+    "grouped_matmul_swiglu_quant",
+    "grouped_matmul_swiglu_quant_v2",
     "logical_values",
+    "moe_finalize_routing",
+    "moe_gating_top_k",
+    "moe_gating_top_k_softmax",
+    "moe_init_routing_v2",
+    "moe_token_permute",
+    "moe_token_unpermute",
     "pack",
     "quant_matmul",
     "quantize",
@@ -42,5 +70,8 @@ __all__ = [
     "roll",
     "rotary_mul",
     "swiglu",
+    "swiglu_mx_quant",
+    "trans_quant_param",
     "unpack",
+    "weight_quant_batchmatmul",
 ]

@@ -1,19 +1,12 @@
-"""The element-wise steps of a dense layer: activation, rotary embedding, static quantiser."""
+"""The element-wise steps of a dense layer: rotary embedding and the static quantiser."""
 
 import numpy as np
 
 from validation.oracle.chips import generation
 from validation.oracle.codecs import store, stored_zeros
 from validation.oracle.dtypes import Array, DtypeArgument, dtype_name
-from validation.oracle.floats import ONE, exp32, f32, quiet, round_to, through
-
-
-@quiet
-def swiglu(input: Array, dim: int = -1, *, soc: str = "ascend950") -> Array:
-    gate, up = np.split(f32(input), 2, axis=dim)
-    denominator = ONE + exp32(-gate)
-    activated = (ONE / denominator) * gate if input.dtype.name == "float32" else gate / denominator
-    return round_to(activated * up, input.dtype.name)
+from validation.oracle.floats import f32, quiet, round_to, through
+from validation.oracle.steps import divide
 
 
 @quiet
@@ -28,13 +21,27 @@ def rotary_mul(
 ) -> Array:
     """`r1` is the cosine and `r2` the sine."""
     dtype = input.dtype.name
+    if generation(soc) == "early":
+        return _rotated_on_early_chips(input, r1, r2)
+    if input.size == 0:
+        return input.copy()
     x = f32(input)
     direct, turned = _rotary_operands(x, rotary_mode)
-    if generation(soc) == "early":
-        return round_to(through(direct * f32(r1), dtype) + through(turned * f32(r2), dtype), dtype)
     if rotate is not None:
         turned = f32(x.astype(np.float64) @ rotate.astype(np.float64))
     return round_to(direct * through(r1, dtype) + turned * through(r2, dtype), dtype)
+
+
+def _rotated_on_early_chips(x: Array, cosine: Array, sine: Array) -> Array:
+    """Every step is rounded. Unless 64 divides D, the steps are plain operators, which promote."""
+
+    def product(operand: Array, table: Array) -> Array:
+        promotes = x.shape[-1] % 64 != 0 and table.dtype != x.dtype
+        return round_to(operand * f32(table), "float32" if promotes else x.dtype.name)
+
+    direct, turned = _rotary_operands(f32(x), "half")
+    first, second = product(direct, cosine), product(turned, sine)
+    return round_to(f32(first) + f32(second), np.result_type(first, second).name)
 
 
 def _rotary_operands(x: Array, mode: str) -> tuple[Array, Array]:
@@ -75,7 +82,7 @@ def quantize(
     if scales.size > 1:
         channel_shape[axis] = scales.size
     factors = f32(scales).reshape(channel_shape)
-    scaled = f32(input) / factors if div_mode else f32(input) * factors
+    scaled = divide(input, factors, soc) if div_mode else f32(input) * factors
     if zero_points is not None:
         scaled = scaled + f32(zero_points).reshape(channel_shape)
     return store(scaled, name)

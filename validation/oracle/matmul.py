@@ -1,14 +1,15 @@
-"""The quantised matrix product."""
+"""The dense products: both operands quantised, or the weight alone."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from validation.oracle import products
 from validation.oracle.chips import generation
-from validation.oracle.codecs import ELEMENTS_PER_WORD, load
-from validation.oracle.dtypes import Array, DtypeArgument, dtype_name, numpy_dtype
+from validation.oracle.dtypes import FP4, Array, DtypeArgument, dtype_name, numpy_dtype
 from validation.oracle.floats import f32, quiet, round_to
-from validation.oracle.mx import scale_per_element
+from validation.oracle.parameters import cut, is_int64_scale, trans_quant_param
+from validation.oracle.steps import per_element, plus
 
 
 @quiet
@@ -29,37 +30,33 @@ def quant_matmul(
     y_scale: Array | None = None,
     soc: str = "ascend950",
 ) -> Array:
-    """Sums of floats are taken in float64 and rounded once: the chip's own order is unknown."""
-    result_dtype = dtype_name(output_dtype, "int8")
-    left_type = _logical_type(x1, x1_dtype)
-    left = load(x1, left_type).astype(np.float64)
-    right = _load_right(x2, _logical_type(x2, x2_dtype), depth=left.shape[-1]).astype(np.float64)
+    """The shapes of the scales fix the group sizes of a valid call, so those are not read."""
+    dtype = dtype_name(output_dtype, "int8")
+    left_type = products.element_type(x1, x1_dtype)
+    packed_axis = -2 if left_type in FP4 and _is_packed_along_rows(x1, pertoken_scale) else -1
+    left = products.operand(x1, x1_dtype, packed_axis)
+    right = products.weight_operand(x2, x2_dtype, x1, depth=left.shape[-1])
     if left.size == 0 or right.size == 0:
         batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-        return np.zeros((*batch, left.shape[-2], right.shape[-1]), numpy_dtype(result_dtype))
-    if result_dtype == "int8" or offset is not None:
-        raise NotImplementedError("The oracle covers neither int8 results nor `offset`.")
+        return np.zeros((*batch, left.shape[-2], right.shape[-1]), numpy_dtype(dtype))
 
-    if left_type in ("int8", "int4"):
-        y = _integer_product(left, right, scale, pertoken_scale, bias, result_dtype, soc)
-    elif pertoken_scale is None:
-        raise NotImplementedError("The oracle needs `pertoken_scale` for float operands.")
-    elif scale.itemsize == 1:  # E8M0, whether or not it is stored as uint8.
-        y = _mx_product(left, right, scale, pertoken_scale, bias)
-    else:
+    if left_type not in ("int8", "int4"):
         y = _float_product(left, right, scale, pertoken_scale, bias)
-    return round_to(y, result_dtype)
+    elif dtype == "int8":
+        words = scale if is_int64_scale(scale) else trans_quant_param(scale, offset)
+        y = products.requantised(products.integer_product(left, right, bias)[0], words)
+    elif offset is None or pertoken_scale is None:
+        y = _integer_product(left, right, scale, pertoken_scale, bias, dtype, soc)
+    elif left_type == "int8":
+        y = products.split_product(left, right, scale, offset) * pertoken_scale.reshape(-1, 1)
+    else:
+        y = _asymmetric_int4_product(left, right, scale, offset) * pertoken_scale
+    return round_to(y, dtype)
 
 
-def _logical_type(tensor: Array, declared: DtypeArgument) -> str:
-    return "int4" if tensor.dtype.name == "int32" else dtype_name(declared, tensor.dtype.name)
-
-
-def _load_right(x2: Array, name: str, depth: int) -> Array:
-    is_packed_along_depth = name in ELEMENTS_PER_WORD and x2.shape[-2] != depth
-    if is_packed_along_depth:
-        return load(x2.swapaxes(-1, -2), name).swapaxes(-1, -2)
-    return load(x2, name)
+def _is_packed_along_rows(x1: Array, mx_scale: Array | None) -> bool:
+    rows = x1.shape[-2]
+    return rows > 0 and mx_scale is not None and mx_scale.shape[-3:-2] == (2 * rows,)
 
 
 def _integer_product(
@@ -68,48 +65,64 @@ def _integer_product(
     scale: Array,
     pertoken_scale: Array | None,
     bias: Array | None,
-    result_dtype: str,
+    dtype: str,
     soc: str,
 ) -> Array:
-    # float64 holds these sums exactly, and NumPy multiplies it far faster than integers.
-    accumulator: Array = (left @ right).astype(np.int64).astype(np.int32)
-    if bias is not None and bias.dtype.name == "int32":
-        accumulator, bias = accumulator + bias, None
-    if result_dtype == "int32":
-        return accumulator
+    total, float_bias = products.integer_product(left, right, bias)
+    if dtype == "int32":
+        return total
     if pertoken_scale is not None:
-        return _plus((f32(accumulator) * f32(scale)) * f32(pertoken_scale)[:, None], bias)
+        return plus((f32(total) * f32(scale)) * pertoken_scale[:, None], float_bias)
+    is_plain_scalar = generation(soc) == "950" and scale.size == 1 and float_bias is None
+    if is_int64_scale(scale) or dtype == "float16" or is_plain_scalar:
+        return f32(total) * cut(scale)
+    return plus(f32(total) * f32(scale), float_bias)
 
-    scale_is_bits = scale.dtype.name in ("int64", "uint64")
-    factors = scale.astype(np.uint32).view(np.float32) if scale_is_bits else f32(scale)
-    is_plain_scalar = generation(soc) == "950" and scale.size == 1 and bias is None
-    if scale_is_bits or result_dtype == "float16" or is_plain_scalar:
-        factors = _as_matrix_unit_holds(factors)
-    return _plus(f32(accumulator) * factors, bias)
+
+def _asymmetric_int4_product(left: Array, right: Array, scale: Array, offset: Array) -> Array:
+    total = np.zeros((len(left), right.shape[-1]), np.float32)
+    for j, (a, b) in enumerate(products.depth_slices(left, right, len(scale))):
+        correction = f32(a.sum(axis=-1, keepdims=True)) * f32(offset[j])
+        total = total + (f32(products.integer_product(a, b)[0]) - correction) * scale[j]
+    return total
 
 
 def _float_product(
-    left: Array, right: Array, scale: Array, pertoken_scale: Array, bias: Array | None
+    left: Array, right: Array, scale: Array, pertoken_scale: Array | None, bias: Array | None
 ) -> Array:
-    accumulator = f32(left @ right)
+    if pertoken_scale is None:
+        return plus(f32(left @ right), bias) * cut(scale)
+    if products.is_e8m0(scale):
+        return plus(products.mx_product(left, right, pertoken_scale, scale), bias)
+    if scale.ndim > 1:
+        rows = left.shape[-2]
+        if pertoken_scale.shape[-2] != rows:
+            pertoken_scale = per_element(pertoken_scale, products.SCALE_BLOCK, rows, axis=-2)
+        return products.block_product(left, right, pertoken_scale, scale)
     if scale.size == 1 and pertoken_scale.size == 1 and bias is None:
-        return accumulator * _as_matrix_unit_holds(f32(scale) * f32(pertoken_scale))
-    return _plus((accumulator * f32(scale)) * f32(pertoken_scale)[:, None], bias)
+        return f32(left @ right) * cut(scale * pertoken_scale)
+    return plus((f32(left @ right) * scale) * pertoken_scale[:, None], bias)
 
 
-def _mx_product(
-    left: Array, right: Array, scale: Array, pertoken_scale: Array, bias: Array | None
+@quiet
+def weight_quant_batchmatmul(
+    x: Array,
+    weight: Array,
+    antiquant_scale: Array,
+    antiquant_offset: Array | None = None,
+    quant_scale: Array | None = None,
+    quant_offset: Array | None = None,
+    bias: Array | None = None,
+    antiquant_group_size: int = 0,
+    inner_precise: int = 0,
+    weight_dtype: DtypeArgument = None,
+    *,
+    soc: str = "ascend950",
 ) -> Array:
-    depth = left.shape[-1]
-    left = left * scale_per_element(pertoken_scale, depth)
-    right = right * scale_per_element(scale.swapaxes(0, 1), depth).T
-    return _plus(f32(left @ right), bias)
-
-
-def _as_matrix_unit_holds(scale: Array) -> Array:
-    """Keeps 10 of the 23 fraction bits."""
-    return (scale.view(np.uint32) >> 13 << 13).view(np.float32)
-
-
-def _plus(y: Array, bias: Array | None) -> Array:
-    return y if bias is None else y + f32(bias)
+    if quant_scale is not None:
+        raise NotImplementedError("The oracle does not cover `quant_scale`.")
+    values = products.weight_operand(weight, weight_dtype, x, depth=x.shape[-1])
+    y = products.weight_only_product(
+        x, values, antiquant_scale, antiquant_offset, bias, antiquant_group_size, soc
+    )
+    return round_to(y, x.dtype.name)
