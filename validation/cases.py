@@ -98,7 +98,7 @@ class TilingCase:
 
     id: str
     soc: str
-    platform: Mapping[str, int]
+    platform: Mapping[str, Any]
     input: Mapping[str, Any]
     expect: Mapping[str, int]
     per_core: tuple[Mapping[str, int], ...]

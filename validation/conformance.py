@@ -138,8 +138,13 @@ def _call_package(case: Case, traced: bool) -> Any:
             storage = jax.ShapeDtypeStruct(tensor.storage_shape, tensor.dtype)
         if tensor.is_plain:
             return storage
-        view = {"shape": tensor.shape, "strides": tensor.strides, "offset": tensor.offset}
-        return ja.Tensor(storage, **view, format=tensor.format or "ND")
+        return ja.Tensor(
+            storage,
+            shape=tensor.shape,
+            strides=tensor.strides,
+            offset=tensor.offset,
+            format=tensor.format or "ND",
+        )
 
     op = getattr(ja, case.op)
     computes = case.has_data and case.status == 0
@@ -176,6 +181,8 @@ def _check_tiling(case: TilingCase) -> str | None:
     soc = dataclasses.replace(resolve_soc(case.soc), **case.platform)
     options = dict(case.input)
     tiling = tile_dynamic_quant(soc, tuple(options.pop("shape")), **options)
+    if tiling is None:
+        return "there is no tiling"
     differences = _field_differences(tiling.vendor_fields(), case.expect)
     for per_core in case.per_core:
         expected = dict(per_core)

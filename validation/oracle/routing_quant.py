@@ -52,10 +52,9 @@ def quantised_rows(
 
 def _int8(v: Array, soc: str) -> tuple[Array, Array]:
     top = largest_value("int8")
-    if generation(soc) == "950":
-        s, ties = row_peaks(v) * (ONE / top), "round"
-    else:
-        s, ties = row_peaks(v) / top, "rint"
+    is_950 = generation(soc) == "950"
+    s = row_peaks(v) * (ONE / top) if is_950 else divide(row_peaks(v), top, soc)
+    ties = "round" if is_950 else "rint"
     return round_to_integers(divide(v, s, soc), -128, 127, ties).astype(np.int8), s[:, 0]
 
 

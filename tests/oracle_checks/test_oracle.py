@@ -7,13 +7,12 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from worked_examples import BF16, assert_same
 
 from validation import oracle
-from validation.matching import mismatch
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-BF16 = ml_dtypes.bfloat16
 SIGNED_FLOATS = ["float4_e2m1fn", "float4_e1m2", "float8_e4m3fn", "float8_e5m2", "hifloat8"]
 
 
@@ -27,16 +26,12 @@ def all_codes(name):
     return np.arange(16 if name.startswith(("float4", "int4")) else 256, dtype=np.uint8)
 
 
-def assert_same(got, want, dtype=np.float32):
-    assert mismatch(got, np.asarray(want, dtype)) is None
-
-
 def test_oracle_imports_neither_jax_nor_the_package():
     script = (
         "import sys, validation.oracle, validation.cases;"
         "assert not {'jax', 'jax_ascend'} & set(sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1], check=True)
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
 
 
 @pytest.mark.parametrize("name", [*SIGNED_FLOATS, "float8_e8m0fnu", "int4"])
