@@ -73,15 +73,14 @@ def assert_matches_oracle(name, *args, **kwargs):
     return got
 
 
-def start_python(*arguments, **environment):
+def start_python(*arguments, streams=None, **environment):
     """Another interpreter, for what must be set before JAX starts."""
     path = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": path, **environment},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
         text=True,
+        **{"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **(streams or {})},
     )
 
 

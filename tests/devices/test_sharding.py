@@ -1,26 +1,55 @@
+import json
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
+from catalogued import SMALL, case, has_turn
 from support import finish, start_python
 
+from validation.catalogue.entry import Rows
+
 HERE = Path(__file__).parent
+# A way to shard, a number of rows and a number of devices.
+AUTO, EXPLICIT, MANUAL = ("auto", 148, 4), ("explicit", 148, 4), ("shard_map", 12, 4)
+UNEVEN = ("auto", 192, 3)  # 64 cores take 3 rows each, so their blocks do not divide among 3.
+
+
+def sharded_samples():
+    for name, call in SMALL.items():
+        # Inside `shard_map` an operator sees one shard, and cannot know of the other rows.
+        ways = [AUTO, EXPLICIT, UNEVEN, *[MANUAL] * (call.sample.rows == Rows.INDEPENDENT)]
+        for way in ways:
+            is_quick = way != UNEVEN and has_turn(name, way[0])
+            yield case(name, way, id="-".join(map(str, [name, *way])), slow=not is_quick)
+
+
+@pytest.fixture(scope="module")
+def on_four_devices():
+    """Runs a function of on_four_devices.py, in one process for all the tests."""
+    streams = {"stdin": subprocess.PIPE, "stderr": None}
+    with start_python(
+        HERE / "on_four_devices.py", streams=streams, JAX_NUM_CPU_DEVICES="4"
+    ) as child:
+
+        def run(*check):
+            print(json.dumps(check), file=child.stdin, flush=True)
+            if failure := json.loads(child.stdout.readline() or '"The process has ended."'):
+                pytest.fail(failure, pytrace=False)
+
+        yield run
+
+
+@pytest.mark.parametrize(("name", "way"), list(sharded_samples()))
+def test_sharded_rows_stay_where_they_are(on_four_devices, name, way):
+    on_four_devices("check_sample", name, *way)
 
 
 @pytest.mark.parametrize(
-    "arguments",
-    [
-        ("auto", 148, 4),
-        ("explicit", 148, 4),
-        ("shard_map", 12, 4),
-        # 64 cores take 3 rows each, so their blocks do not divide among 3 devices.
-        ("auto", 192, 3, "dynamic_quant", "dynamic_mx_quant"),
-    ],
-    ids=lambda arguments: "-".join(map(str, arguments[:3])),
+    "way", [case(AUTO, id="auto", slow=True), EXPLICIT, case(UNEVEN, id="uneven", slow=True)]
 )
-def test_sharded_rows_stay_where_they_are(arguments):
-    process = start_python(HERE / "on_four_devices.py", *arguments, JAX_NUM_CPU_DEVICES="4")
-    assert "dynamic_mx_quant" in finish(process)
+def test_sharding_other_axes_changes_no_byte(on_four_devices, way):
+    on_four_devices("check_other_axes", *way)
 
 
 def test_two_processes_quantise_one_array():

@@ -3,12 +3,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from calls import NAMES, calls
 from support import BF16, F32, assert_same, normal, shaped
 
 import jax_ascend as ja
 from jax_ascend.kernels import elementwise
 from jax_ascend.ops.dispatch import OPERATORS
+from validation.catalogue import calls
+
+NAMES = list(calls(4))
 
 
 def test_the_shared_calls_cover_every_operator():

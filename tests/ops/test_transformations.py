@@ -4,63 +4,88 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from calls import NAMES, calls
+from catalogued import SMALL, assert_as_bare, case, sample_names
 from support import BF16, E4M3, F32, assert_same, normal, shaped
 
 import jax_ascend as ja
+from validation.catalogue import calls, entries
+
+TALL = calls(256)
+
+# It is part of jit's cache key, so what is traced under it is traced afresh and kept apart.
+pretended_platform = jax.make_user_context(default_value=None)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_vmap_inside_scan_with_x64_on(name):
-    call = calls(6)[name]
-    flipped = jax.tree.map(lambda a: a[::-1], call.rows)
-    batch = jax.tree.map(lambda *pair: np.stack(pair)[None], call.rows, flipped)
-
+def vmap_inside_scan(call, batch, shared):
     def step(shared, rows):
         return shared, jax.vmap(call, (0, None))(rows, shared)
 
+    return jax.lax.scan(step, shared, batch)[1]
+
+
+def assert_lowers_for_accelerators(traced):
+    text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
+    assert "func.func public @main" in text
+    assert "custom_call" not in text
+
+
+@pytest.mark.parametrize("name", sample_names("vmap"))
+def test_vmap_inside_scan_with_x64_on(name):
+    call = SMALL[name]
+    flipped = jax.tree.map(lambda a: a[::-1], call.rows)
+    batch = jax.tree.map(lambda *pair: np.stack(pair)[None], call.rows, flipped)
     with jax.enable_x64(True):
-        _, results = jax.lax.scan(step, call.shared, batch)
+        results = vmap_inside_scan(call, batch, call.shared)
     for index, rows in enumerate([call.rows, flipped]):
-        got = jax.tree.map(lambda a, i=index: np.asarray(a)[0, i], results)
-        assert_same(got, call(rows, call.shared))
+        assert_as_bare(call, jax.tree.map(lambda a, i=index: np.asarray(a)[0, i], results), rows)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_lowers_for_accelerators_with_no_custom_call(name):
-    call = calls(256)[name]
-    traced = jax.jit(call).trace(call.rows, call.shared)
-    for platform in ("cuda", "tpu"):
-        text = traced.lower(lowering_platforms=(platform,)).as_text()
-        assert "func.func public @main" in text
-        assert "custom_call" not in text
+@pytest.mark.parametrize("name", entries())
+def test_vmap_inside_scan_lowers_for_accelerators(name):
+    call = SMALL[name]
+    batch = jax.tree.map(lambda a: np.stack([a, a])[None], call.rows)
+    function = jax.jit(vmap_inside_scan, static_argnums=0)
+    assert_lowers_for_accelerators(function.trace(call, batch, call.shared))
 
 
-@pytest.mark.parametrize("name", ["dynamic_quant", "add_rms_norm_dynamic_mx_quant", "addcdiv"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TALL)
+def test_many_rows_lower_for_accelerators(name):
+    assert_lowers_for_accelerators(jax.jit(TALL[name]).trace(*TALL[name].shapes))
+
+
+@pytest.mark.parametrize("name", sample_names("export"))
 def test_one_export_serves_every_platform(name):
-    call = calls(6)[name]
+    call = SMALL[name]
     export = jax.export.export(jax.jit(call), platforms=("cpu", "cuda", "tpu"))
-    assert_same(export(call.rows, call.shared).call(call.rows, call.shared), call.run())
+    assert_as_bare(call, export(call.rows, call.shared).call(call.rows, call.shared))
 
 
-@pytest.mark.parametrize(
-    "name", ["dynamic_quant moe int4", "dynamic_quant_asymmetric", "swiglu", "quantize"]
-)
-def test_the_accelerator_arithmetic_gives_the_cpu_bytes(name, monkeypatch):
-    call = calls(64)[name]
-    want = call.run()
-    jax.clear_caches()
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *a, cpu, default: default(*a))
-    try:
-        assert_same(call.run(), want)
-    finally:
-        jax.clear_caches()
+@pytest.mark.parametrize("platform", ["cuda", case("tpu", id="tpu", slow=True)])
+@pytest.mark.parametrize("name", sample_names("accelerator"))
+def test_the_arithmetic_for_accelerators_gives_the_same_bytes(name, platform, monkeypatch):
+    call, branches_taken = TALL[name], []
+
+    def take_branch(*operands, default=None, **branches):
+        branches_taken.append(branches.get(platform, default))
+        return branches_taken[-1](*operands)
+
+    with monkeypatch.context() as patch, pretended_platform(object()):
+        patch.setattr(jax.lax, "platform_dependent", take_branch)
+        traced = jax.jit(call).trace(call.rows, call.shared)
+    if not branches_taken:
+        assert "platform_index" not in str(traced.jaxpr)
+        return
+    got = traced.lower().compile()(call.rows, call.shared)
+    call.assert_agrees(got)
+    if not call.entry.lend:  # Another platform may sum the squares in another way.
+        assert_as_bare(call, got)
 
 
-@pytest.mark.parametrize("name", ["quantize", "dynamic_quant_asymmetric", "add_rms_norm"])
+@pytest.mark.parametrize("name", sample_names("constants"))
 def test_weights_that_are_constants_are_not_folded_into_other_steps(name):
-    call = calls(64)[name]
-    assert_same(jax.jit(lambda rows: call(rows, call.shared))(call.rows), call.run())
+    call = TALL[name]
+    assert_as_bare(call, jax.jit(lambda rows: call(rows, call.shared))(call.rows))
 
 
 def test_a_missing_gradient_is_an_error_but_a_straight_through_estimator_works():
@@ -83,30 +108,16 @@ def test_symbolic_sizes_export_unless_a_tiling_needs_them():
         jax.eval_shape(ja.dynamic_quant, x)
 
 
-def temporary_share(function, *args):
-    memory = jax.jit(function).lower(*args).compile().memory_analysis()
-    return memory.temp_size_in_bytes / (args[0].size * args[0].dtype.itemsize)
+LEAN = [case(n, id=n, slow=n not in entries()) for n, call in SMALL.items() if call.sample.lean]
 
 
-@pytest.mark.parametrize("shape", [(2048, 4096), (2047, 4304)])
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x, _, __: ja.dynamic_quant(x),
-        lambda x, _, g: ja.dynamic_quant_asymmetric(x, smooth_scales=g, dst_type="int4"),
-        lambda x, _, __: ja.dynamic_quant(x, quant_mode="perchannel"),
-        lambda x, y, g: ja.dynamic_quant(x, smooth_scales=y[:8], group_index=g[:8].astype("int32")),
-        lambda x, _, __: ja.dynamic_mx_quant(x),
-        lambda x, _, __: ja.dynamic_mx_quant(x, axis=0, dst_type=E4M3),
-        lambda x, _, g: ja.rms_norm_dynamic_mx_quant(x, g),
-        lambda x, y, g: ja.add_rms_norm_dynamic_mx_quant(x, y, g, beta=-g, dst_type=E4M3),
-        lambda x, y, g: ja.add_rms_norm_dynamic_quant(x, y, g),
-        lambda x, _, __: ja.roll(x, (5, 77), (0, 1)),
-    ],
-)
-def test_temporaries_stay_under_a_tenth_of_the_input(function, shape):
-    x = shaped(BF16, *shape)
-    assert temporary_share(function, x, x, shaped(BF16, shape[-1])) < 0.1
+@pytest.mark.parametrize("shape", [case((2048, 4096), id="even", slow=True), (2047, 4304)])
+@pytest.mark.parametrize("name", LEAN)
+def test_temporaries_stay_under_a_tenth_of_the_input(name, shape):
+    call = calls(*shape)[name]
+    memory = jax.jit(call).lower(*call.shapes).compile().memory_analysis()
+    largest = max(a.size * a.dtype.itemsize for a in jax.tree.leaves(call.shapes))
+    assert memory.temp_size_in_bytes < 0.1 * largest
 
 
 def test_the_kernel_is_mapped_over_the_blocks_of_the_tiling():
