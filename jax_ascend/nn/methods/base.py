@@ -1,0 +1,149 @@
+"""What every linear method does."""
+
+import abc
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from typing_extensions import dataclass_transform
+
+import jax_ascend as ja
+from jax_ascend.core.dtypes import DTYPES
+from jax_ascend.nn.operands import rounded
+from jax_ascend.nn.quantized import ANY_FORMAT_SOC, STATIC, Quantized, stored_bytes
+from jax_ascend.nn.quantizers import Quantizer
+from jax_ascend.nn.schemes import Scheme
+from jax_ascend.numerics import exact
+
+
+@dataclass_transform(field_specifiers=(dataclasses.field,), frozen_default=True)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Weights(abc.ABC):
+    """A layer's weights as its operators take them. `prepare` makes them.
+
+    It is a pytree whose leaves keep their stored size, and may have leading axes for layers or
+    experts. Each subclass is one linear method.
+
+    Attributes:
+      weight: `[..., K, N]`, with 4-bit types packed. Unquantised, it is `[..., N, K]`.
+      scale: the weight's scales, if any.
+      bias: the layer's bias, if any.
+      scheme: the scheme, with its `dtype` settled.
+    """
+
+    weight: jax.Array
+    scale: Any
+    bias: Any
+    scheme: Scheme = dataclasses.field(metadata=STATIC)
+    # The zero inputs that `prepare` added to fill the last packed word.
+    padding: int = dataclasses.field(default=0, metadata=STATIC, kw_only=True)
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+        jax.tree_util.register_dataclass(cls)
+
+    @classmethod
+    def prepare(
+        cls, scheme: Scheme, weight: jax.Array, bias: Any = None, calibration: Any = None
+    ) -> Self:
+        """Quantises float weights `[..., N, K]`. Only a static method needs typical inputs."""
+        rows = cls.weight_quantizer(scheme)(rounded(weight, scheme.dtype))
+        return cls.from_rows(scheme, rows, bias, calibration)
+
+    @classmethod
+    def from_rows(cls, scheme: Scheme, rows: Quantized, bias: Any, calibration: Any) -> Self:
+        """Takes what `weight_quantizer` gives."""
+        return cls.arrange(scheme, rows.codes, rows.scale, bias)
+
+    @classmethod
+    @abc.abstractmethod
+    def arrange(cls, scheme: Scheme, codes: jax.Array, scale: Any, bias: Any = None) -> Self:
+        """Lays out the stored codes and scales of an `[..., N, K]` weight for the operators."""
+
+    @classmethod
+    def weight_quantizer(cls, scheme: Scheme) -> Quantizer:
+        assert scheme.weights is not None
+        return Quantizer(
+            scheme.weights,
+            scheme.mx,
+            block_size=scheme.block_size or None,
+            dst_type_max=scheme.dst_type_max,
+            soc=ANY_FORMAT_SOC,
+        )
+
+    @abc.abstractmethod
+    def dequantize(self) -> jax.Array:
+        """The float32 `[..., K, N]` that the weights stand for, padding included."""
+
+    def quantize(self, x: jax.Array) -> Any:
+        """Inputs `[M, K]` of the scheme's dtype, as `product` takes them."""
+        return x
+
+    def add_norm(
+        self, x: jax.Array, residual: jax.Array, gamma: jax.Array, epsilon: float
+    ) -> tuple[Any, jax.Array]:
+        """The norm of `x + residual` as `product` takes it, and that sum."""
+        normed, _, total = ja.add_rms_norm(x, residual, gamma, epsilon)
+        return self.quantize(normed), total
+
+    @abc.abstractmethod
+    def matmul(self, inputs: Any, bias: jax.Array | None) -> jax.Array:
+        """The one operator call that multiplies."""
+
+    def product(self, inputs: Any) -> jax.Array:
+        """`inputs @ weight + bias`, in the scheme's dtype."""
+        if self.scheme.bias != "after":
+            return rounded(self.matmul(inputs, self.bias), self.scheme.dtype)
+        return self.plus_bias(rounded(self.matmul(inputs, None), self.scheme.dtype))
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self.product(self.quantize(x))
+
+    def plus_bias(self, y: jax.Array) -> jax.Array:
+        if self.bias is not None:
+            y = exact.widen(y) + exact.widen(self.bias).reshape(1, -1)
+        return rounded(y, self.scheme.dtype)
+
+    def with_bias(self, bias: jax.Array | None) -> Self:
+        """Rounds a bias `[..., N]` to the scheme's dtype, and stores it as the scheme passes it."""
+        if bias is not None:
+            bias = rounded(bias, self.scheme.dtype)
+            bias = exact.widen(bias) if self.scheme.bias == "float32" else bias
+            bias = jnp.expand_dims(bias, -2) if self.scheme.bias == "row" else bias
+        return dataclasses.replace(self, bias=bias)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """`[..., K, N]`, as the float weights had it."""
+        *batch, inputs, outputs = self._padded_shape()
+        return (*batch, inputs - self.padding, outputs)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all that it stores."""
+        return stored_bytes(self)
+
+    def __repr__(self) -> str:
+        leaves = jax.tree.leaves(self)
+        if not leaves or not all(hasattr(leaf, "dtype") for leaf in leaves):  # Placeholders.
+            return f"Weights({self.scheme.name}, {leaves})"
+        return f"Weights({list(self.shape)} for {self.scheme.name}, {self.nbytes:,} bytes)"
+
+    def _padded_shape(self) -> tuple[int, ...]:
+        *batch, words, outputs = self.weight.shape
+        return (*batch, words * DTYPES[str(self.scheme.weights)].per_word, outputs)
+
+    def _values(self, codes: jax.Array, scale: jax.Array) -> jax.Array:
+        """Undoes `weight_quantizer`, and transposes."""
+        rows = self.weight_quantizer(self.scheme).holding(codes, scale, jnp.float32)
+        return rows.dequantize().mT
+
+
+def check_whole_words(scheme: Scheme, outputs: int) -> None:
+    """For the methods that pack their weights along N."""
+    if outputs % 8:
+        raise ValueError(
+            f"The scheme {scheme.name} packs eight outputs to a word, but the weights have "
+            f"{outputs}. Pad them to {outputs + -outputs % 8}."
+        )

@@ -1,0 +1,84 @@
+"""The method whose inputs all share one calibrated scale and offset."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+
+import jax_ascend as ja
+from jax_ascend.nn.methods.base import Weights
+from jax_ascend.nn.operands import padded, rounded
+from jax_ascend.nn.quantized import ANY_FORMAT_SOC, Quantized
+from jax_ascend.nn.schemes import Scheme
+from jax_ascend.numerics import exact
+
+
+class Static(Weights):
+    """`quantize`, and then `quant_matmul` with the product of both operands' scales.
+
+    Attributes:
+      input_scale: `[..., 1]`, as stored.
+      input_offset: `[..., 1]`, as stored.
+      quant_bias: int32 `[..., N]`, if any. It undoes the offset, and may hold the bias.
+    """
+
+    input_scale: jax.Array
+    input_offset: jax.Array
+    quant_bias: jax.Array | None
+
+    @classmethod
+    def from_rows(cls, scheme: Scheme, rows: Quantized, bias: Any, calibration: Any) -> Self:
+        """Spreads the codes over the range of `calibration`, widened to hold zero."""
+        if calibration is None:
+            raise ValueError(
+                f"The scheme {scheme.name} is static, so it must see typical inputs first. "
+                "Pass `prepare(w, scheme, calibration=x)` as the weights."
+            )
+        values = padded(rounded(calibration, scheme.dtype).reshape(1, -1), 1)
+        _, step, offset = ja.dynamic_quant_asymmetric(
+            values, dst_type=scheme.activations, soc=ANY_FORMAT_SOC
+        )
+        shape = (*rows.scale.shape[:-1], 1)
+        step, offset = (jnp.broadcast_to(value, shape) for value in (step, jnp.rint(offset)))
+        row_sums = rows.codes.sum(-1, dtype=jnp.int32)
+        quant_bias = -offset.astype(jnp.int32) * row_sums
+        scale = exact.multiply(step, rows.scale)
+        weights = cls.arrange(scheme, rows.codes, scale, quant_bias, step, offset)
+        return weights.with_bias(bias)
+
+    @classmethod
+    def arrange(
+        cls,
+        scheme: Scheme,
+        codes: jax.Array,
+        scale: Any,
+        bias: Any = None,
+        input_scale: Any = None,
+        input_offset: Any = None,
+    ) -> Self:
+        """`scale` is `deq_scale`, as a float. An int32 `bias` is `quant_bias`."""
+        offset = jnp.zeros_like(input_scale) if input_offset is None else input_offset
+        is_integer = bias is not None and bias.dtype == jnp.int32
+        quant_bias, bias = (bias, None) if is_integer else (None, bias)
+        scale = rounded(scale, scheme.scale_dtype)
+        return cls(codes.mT, scale, None, scheme, input_scale, offset, quant_bias).with_bias(bias)
+
+    def dequantize(self) -> jax.Array:
+        scale = exact.divide(exact.widen(self.scale), exact.widen(self.input_scale))
+        return self._values(self.weight.mT, scale)
+
+    def quantize(self, x: jax.Array) -> jax.Array:
+        step = exact.widen(rounded(self.input_scale, x.dtype))
+        multiplier = rounded(exact.divide(1.0, step), x.dtype)
+        offset = self.input_offset.astype(jnp.int8).astype(x.dtype)
+        scales, zero_points = (jnp.broadcast_to(v, x.shape[-1:]) for v in (multiplier, offset))
+        return ja.quantize(x, scales, zero_points, self.scheme.activations, -1, False)
+
+    def matmul(self, inputs: jax.Array, bias: jax.Array | None) -> jax.Array:
+        dtype = self.scheme.matmul_dtype or self.scheme.dtype
+        return ja.quant_matmul(inputs, self.weight, self.scale, bias=bias, output_dtype=dtype)
+
+    def product(self, inputs: jax.Array) -> jax.Array:
+        if self.quant_bias is None:
+            return super().product(inputs)
+        return self.plus_bias(self.matmul(inputs, self.quant_bias))

@@ -1,0 +1,58 @@
+"""The method for int8 inputs and int4 weights, which serving stacks use for experts."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+
+import jax_ascend as ja
+from jax_ascend.nn.methods.base import check_whole_words
+from jax_ascend.nn.methods.dynamic import Dynamic
+from jax_ascend.nn.operands import rounded
+from jax_ascend.nn.quantized import Quantized
+from jax_ascend.nn.schemes import Scheme
+from jax_ascend.numerics import exact
+
+
+class W4A8(Dynamic):
+    """A scale for each token and each output channel, with the weights packed along N.
+
+    Attributes:
+      scale_bias: float32 `[..., N]`, eight times the sum of the real weights along K. The kernel
+        takes 8 from every input, and this puts it back.
+    """
+
+    scale_bias: jax.Array
+
+    @classmethod
+    def from_rows(cls, scheme: Scheme, rows: Quantized, bias: Any, calibration: Any) -> Self:
+        elements = ja.formats.unpack(rows.codes, "int4")
+        sums = ja.formats.decode(elements, "int4").sum(-1)
+        weight = _packed_along_n(scheme, elements.mT)
+        scale_bias = exact.multiply(8 * sums, rows.scale)
+        return cls(weight, rows.scale, None, scheme, scale_bias).with_bias(bias)
+
+    @classmethod
+    def arrange(
+        cls, scheme: Scheme, codes: jax.Array, scale: Any, bias: Any = None, scale_bias: Any = None
+    ) -> Self:
+        """`codes` is int8 `[..., N / 2, K]`, two to a byte. Both scales are `[..., N]`."""
+        pairs = jnp.asarray(codes).view(jnp.uint8).mT
+        # Nibbles lie in a byte as FP4's do.
+        weight = _packed_along_n(scheme, ja.formats.unpack(pairs, "float4_e2m1fn"))
+        return cls(weight, rounded(scale, "float32"), None, scheme, scale_bias).with_bias(bias)
+
+    def dequantize(self) -> jax.Array:
+        elements = ja.formats.decode(ja.formats.unpack(self.weight, "int4"), "int4")
+        return exact.multiply(elements, self.scale[..., None, :])
+
+    def matmul(self, inputs: Quantized, bias: jax.Array | None, **options: Any) -> jax.Array:
+        return super().matmul(inputs, bias, offset=self.scale_bias)
+
+    def _padded_shape(self) -> tuple[int, ...]:
+        return (*self.weight.shape[:-1], self.scale.shape[-1])
+
+
+def _packed_along_n(scheme: Scheme, elements: jax.Array) -> jax.Array:
+    check_whole_words(scheme, elements.shape[-1])
+    return ja.formats.pack(elements, "int4")

@@ -1,0 +1,64 @@
+"""What the layers do to an argument before an operator sees it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+import jax_ascend as ja
+from jax_ascend.core.soc import DEFAULT_SOC, ambient_soc, resolve_soc
+from jax_ascend.core.spec import native_order
+from jax_ascend.numerics import exact
+
+HALF_FLOATS = ("bfloat16", "float16")
+
+
+def choose_soc(soc: str | None) -> str:
+    """The name of the chip given, or else that of `use_soc`, or else the default."""
+    return (ambient_soc() or DEFAULT_SOC if soc is None else resolve_soc(soc)).name
+
+
+def half_float(soc: str) -> str:
+    """The 16-bit type that models use on a chip."""
+    return "bfloat16" if resolve_soc(soc).has_bfloat16 else "float16"
+
+
+def float_array(function: str, name: str, value: Any) -> jax.Array:
+    """Checks the dtype before `jit` can narrow it."""
+    if isinstance(value, ja.Tensor):
+        raise TypeError(f"{function}: `{name}` is a Tensor. Pass `{name}.dense()`, and `soc=`.")
+    if not isinstance(value, jax.Array) and hasattr(value, "__jax_array__"):
+        value = value.__jax_array__()
+    is_array = isinstance(value, jax.Array | np.ndarray)
+    given = value.dtype.name if is_array else type(value).__name__
+    if not is_array or given not in (*HALF_FLOATS, "float32"):
+        raise TypeError(
+            f"{function}: `{name}` must be an array of bfloat16, float16 or float32, but is "
+            f"{given}. Convert it with `jnp.asarray({name}, jnp.float32)`."
+        )
+    return native_order(value)
+
+
+def rounded(x: jax.Array, dtype: DTypeLike | None) -> jax.Array:
+    """`x.astype(dtype)` for floats, with a rounding that XLA cannot drop."""
+    target = jnp.dtype(dtype)
+    return x if x.dtype == target else exact.narrow(exact.widen(jnp.asarray(x)), target)
+
+
+def padded(x: jax.Array, zeros: int, axis: int = -1) -> jax.Array:
+    """`x` with zeros at the end of an axis."""
+    widths = [(0, 0)] * x.ndim
+    widths[axis] = (0, zeros)
+    return jnp.pad(x, widths) if zeros else x
+
+
+def accepts(check: Callable[..., Any], *args: Any, **kwargs: Any) -> bool:
+    """Whether the chip takes the calls that `check` plans or traces."""
+    try:
+        check(*args, **kwargs)
+    except ja.AclnnError:
+        return False
+    return True

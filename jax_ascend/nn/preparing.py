@@ -1,0 +1,110 @@
+"""From the weights that a caller has to those that a method applies."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jax_ascend.core.dtypes import DTYPES
+from jax_ascend.nn.fitting import settled
+from jax_ascend.nn.methods import Weights, method_of
+from jax_ascend.nn.operands import HALF_FLOATS, choose_soc, float_array, padded
+from jax_ascend.nn.quantized import Quantized, format_name, with_axis_last
+from jax_ascend.nn.schemes import SCHEMES, Scheme, find_scheme
+
+_PACKED_MULTIPLE = 8  # Every product of 4-bit weights takes a K that this divides.
+
+
+def prepare(
+    w: Any, scheme: str | Scheme, *, calibration: Any = None, soc: str | None = None
+) -> Weights:
+    """Quantises weights once, and lays them out for `linear` or `moe`.
+
+    Args:
+      w: `[..., K, N]`: floats, or the result of `quantize` along K. Leading axes are layers to
+        `scan` over, or experts.
+      scheme: a name in `SCHEMES`, or a `Scheme`. Unless it has a `dtype`, the layer will work in
+        that of `w`; for float32 that means bfloat16, or float16 on a chip without.
+      calibration: for a static scheme, typical inputs.
+      soc: the chip, which only decides that type. The codes are the same for every chip.
+
+    >>> prepare(jnp.ones((64, 16)), "mxfp4")
+    Weights([64, 16] for mxfp4, 544 bytes)
+    """
+    w = describe_weights("prepare", "w", w)
+    if len(w.shape) < 2:
+        raise ValueError(f"prepare: `w` has shape {list(w.shape)}, but must be [..., K, N].")
+    chosen = settled(scheme_for("prepare", scheme, getattr(w, "dtype", None), w), choose_soc(soc))
+    if calibration is not None:
+        calibration = float_array("prepare", "calibration", calibration)
+        if not chosen.static:
+            raise ValueError(
+                f"prepare: `calibration` is given, but {chosen.name} is not static. Leave it out."
+            )
+    return as_weights(chosen, w, calibration)
+
+
+def describe_weights(function: str, name: str, w: Any) -> jax.Array | Weights | Quantized:
+    return w if isinstance(w, Weights | Quantized) else float_array(function, name, w)
+
+
+def scheme_for(function: str, scheme: str | Scheme | None, dtype: Any, w: Any) -> Scheme:
+    """The scheme that `w` was prepared for, or else the one given, in `dtype` if it has none."""
+    if isinstance(w, Weights):
+        if scheme is not None and (name := find_scheme(scheme).name) != w.scheme.name:
+            raise ValueError(
+                f"{function}: the weights were prepared for {w.scheme.name}, but `scheme` is "
+                f"{name}. Leave `scheme` out, or prepare the float weights again."
+            )
+        return w.scheme
+    if scheme is None:
+        raise ValueError(
+            f"{function}: the weights are not prepared, so `scheme` is needed. Choose from "
+            f"{', '.join(SCHEMES)}."
+        )
+    return _working_in(find_scheme(scheme), dtype)
+
+
+@functools.cache
+def _working_in(scheme: Scheme, dtype: jnp.dtype) -> Scheme:
+    is_decided = scheme.dtype is not None or dtype.name not in HALF_FLOATS
+    return scheme if is_decided else dataclasses.replace(scheme, dtype=dtype.name)
+
+
+@jax.jit(static_argnums=0)
+def as_weights(scheme: Scheme, w: Any, calibration: jax.Array | None = None) -> Weights:
+    """Takes a settled scheme, and any of the three kinds of weights."""
+    if isinstance(w, Weights):
+        return w
+    method, inputs = method_of(scheme), w.shape[-2]
+    per_word = DTYPES[scheme.weights].per_word if scheme.weights else 1
+    padding = -inputs % _PACKED_MULTIPLE if per_word > 1 else 0
+    if isinstance(w, Quantized):
+        rows = _rows(scheme, w)
+        codes = padded(rows.codes, (inputs + padding) // per_word - rows.codes.shape[-1])
+        rows = dataclasses.replace(rows, codes=codes, _padding=0)
+        weights = method.from_rows(scheme, rows, None, calibration)
+    else:
+        weights = method.prepare(scheme, padded(w.mT, padding), None, calibration)
+    return dataclasses.replace(weights, padding=padding)
+
+
+def _rows(scheme: Scheme, w: Quantized) -> Quantized:
+    """The transpose of `w`, once it is known to be what the scheme would have made."""
+    if scheme.weights is None:
+        raise ValueError(f"The scheme {scheme.name} takes float weights. Pass `w.dequantize()`.")
+    size = method_of(scheme).weight_quantizer(scheme).elements_per_scale
+    is_square = isinstance(size, tuple)
+    name, axis = format_name(scheme.weights, scheme.mx), -1 if is_square else -2
+    if (w.format, w.axis, w.block_size) != (name, axis, size):
+        blocks = f", block_size={size}" if size else ""
+        raise ValueError(
+            f"The weights are {w.format} with axis {w.axis} and block size {w.block_size}, which "
+            f"the scheme {scheme.name} does not take. Make them with "
+            f"`quantize(w, {name!r}, axis={axis}{blocks})`, or with `prepare`."
+        )
+    if is_square:
+        return dataclasses.replace(w, codes=w.codes.mT, scale=w.scale.mT)
+    return with_axis_last(w)
