@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 import jax_ascend as ja
-from jax_ascend.ops.dispatch import OPERATORS
+from jax_ascend.calling import OPERATORS
 from validation import oracle
 from validation.matching import mismatch
 

@@ -29,10 +29,9 @@ import numpy as np
 
 import jax_ascend as ja
 from jax_ascend import files
+from jax_ascend.calling import OPERATORS, Kind
 from jax_ascend.cli import check, run
 from jax_ascend.core.dtypes import DTYPES
-from jax_ascend.ops.arguments import Kind
-from jax_ascend.ops.dispatch import OPERATORS
 
 _MEMORY_CAP = 4 * 2**30
 _SLOW_SECONDS = 5

@@ -14,10 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from jax_ascend.calling import OPERATORS, Kind
 from jax_ascend.core.dtypes import DTYPES, TORCH_NPU_BASE, dtype_name
 from jax_ascend.core.storage_formats import FORMAT_CODES, TILED_FORMATS, format_name, storage_shape
-from jax_ascend.ops.arguments import Kind
-from jax_ascend.ops.dispatch import OPERATORS
 from jax_ascend.torch_npu import install
 from validation.cases import Case, CaseTensor, load_cases
 from validation.conformance import Outcome, format_report, outputs_mismatch

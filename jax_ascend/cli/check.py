@@ -4,13 +4,13 @@ import argparse
 import json
 from typing import Any
 
+from jax_ascend.calling.planning import plan
 from jax_ascend.cli.options import Invocation, add_call_arguments, read_call
 from jax_ascend.core.dtypes import shape_in_elements
 from jax_ascend.core.errors import AclnnError
 from jax_ascend.core.soc import FAMILIES, resolve_soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import Tiling
-from jax_ascend.planning import plan
 
 ACCEPTED, REFUSED, NOT_IMPLEMENTED = "accepted", "refused", "not implemented"
 _EXIT_STATUS = {ACCEPTED: 0, REFUSED: 1, NOT_IMPLEMENTED: 3}
@@ -43,14 +43,15 @@ def _judge(invocation: Invocation, chip: str) -> tuple[dict[str, Any], str]:
         if isinstance(error, AclnnError):
             verdict, details = REFUSED, details | {"status": error.status, "stage": error.stage}
     else:
-        outputs = operator.prepare(operator.bind(*args, **kwargs)).recipe.outputs
+        results = operator.prepare(operator.bind(*args, **kwargs)).results
         verdict, lines = ACCEPTED, repr(accepted).partition("\n")[2]
         details = {
-            "outputs": dict(zip(operator.results, map(_output, outputs), strict=True)),
+            "outputs": {name: _output(result.spec) for name, result in results.items()},
             "steps": accepted.steps,
             "tiling": accepted.tiling and _tiling(accepted.tiling),
             "workspace_size": accepted.workspace_size,
             "warning": accepted.warning,
+            "notes": accepted.notes,
         }
     return {"soc": chip, "verdict": verdict, **details}, f"{chip}: {verdict}\n{lines}"
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jax_ascend import files, plots
+from jax_ascend.calling.call import Call
 from jax_ascend.cli.options import add_call_arguments, read_call
 from jax_ascend.cli.plot_file import PlotFile, add_plot_argument
 from jax_ascend.comparison import compare
 from jax_ascend.comparison.standards import EDITIONS, LATEST_EDITION
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.files.sources import Source
-from jax_ascend.ops.dispatch import Operator
 
 _MISMATCH = 1
 _NAMING_SUFFIXES = (".safetensors", ".npz")
@@ -41,7 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     operator, args, kwargs, input_paths = read_call(arguments)
-    actual, dump_paths = _read_dumps(operator, arguments.actual)
+    call = operator.prepare(operator.bind(*args, **kwargs))
+    actual, dump_paths = _read_dumps(call, arguments.actual)
     plot = arguments.plot and PlotFile(arguments.plot, [*input_paths, *dump_paths])
     report = compare(operator.function, *args, actual=actual, edition=arguments.edition, **kwargs)
     if plot:  # Before printing, which ends the command if the reader has gone.
@@ -50,20 +51,20 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if report.passed else _MISMATCH
 
 
-def _read_dumps(operator: Operator, texts: Sequence[str]) -> tuple[dict[str, Tensor], list[Path]]:
+def _read_dumps(call: Call, texts: Sequence[str]) -> tuple[dict[str, Tensor], list[Path]]:
     """The dumps by result, and the files that they came from."""
-    known = f"the results of {operator.name} are {', '.join(operator.results)}"
+    known = f"the results of {call.name} are {', '.join(call.results)}"
     dumps: dict[str, Tensor] = {}
     paths = []
-    in_order = iter(operator.results)
+    in_order = iter(call.results)
     for text in texts:
         name, equals, source = text.partition("=")
         if equals and name.isidentifier() and not os.path.exists(text.partition(":")[0]):
-            if name not in operator.results:
+            if name not in call.results:
                 raise ValueError(f"--actual names {name!r}, but {known}.")
             found = Source.find(source)
             given, path = {name: found.load()}, found.path
-        elif _holds_results(text, operator):
+        elif _holds_results(text, call):
             given, path = files.load_all(text), Path(text)
         elif position := next(in_order, None):
             found = Source.find(text)
@@ -73,17 +74,17 @@ def _read_dumps(operator: Operator, texts: Sequence[str]) -> tuple[dict[str, Ten
         if twice := [name for name in given if name in dumps]:
             raise ValueError(
                 f"--actual gives `{twice[0]}` twice. Name each file's result, as in "
-                f"{operator.results[-1]}=FILE."
+                f"{[*call.results][-1]}=FILE."
             )
         dumps |= given
         paths.append(path)
     return dumps, paths
 
 
-def _holds_results(text: str, operator: Operator) -> bool:
+def _holds_results(text: str, call: Call) -> bool:
     """Whether a file names its tensors, and after the operator's results."""
     if not os.path.isfile(text):
         return False
     names = files.names(text)
     has_own_names = len(names) > 1 or Path(text).suffix in _NAMING_SUFFIXES
-    return bool(names) and has_own_names and set(names) <= set(operator.results)
+    return bool(names) and has_own_names and set(names) <= set(call.results)

@@ -13,8 +13,7 @@ import ml_dtypes
 import numpy as np
 
 import jax_ascend as ja
-from jax_ascend.cli.table import table
-from jax_ascend.core.display import type_text
+from jax_ascend.core.display import table, type_text
 
 _SHAPE = (1024, 4096)
 _SAMPLE = (0.5, -1.0, 1.5, 2.5, -3.0, 0.1, 5.0, -6.0)
@@ -47,12 +46,12 @@ def _show_bytes() -> None:
     y, mxscale = ja.dynamic_mx_quant(x, dst_type="float4_e2m1fn")
     restored = np.asarray(ja.anti_mx_quant(y, mxscale), np.float32)[0]
     rows = [
-        ["input", *[f"{value:4g}" for value in _SAMPLE]],
-        ["4-bit code", *[f"{code:4x}" for code in np.ravel(ja.formats.unpack(y))]],
-        ["restored", *[f"{value:4g}" for value in restored]],
+        ["input", *[f"{value:g}" for value in _SAMPLE]],
+        ["4-bit code", *[f"{code:x}" for code in np.ravel(ja.formats.unpack(y))]],
+        ["restored", *[f"{value:g}" for value in restored]],
     ]
     scale = int(np.ravel(mxscale)[0])
-    print(table(rows))
+    print(textwrap.indent(table(rows, right_aligned_from=1), "  "))
     print(f"  Stored as {np.asarray(y).tobytes().hex(' ')}, low nibble first, ", end="")
     print(f"with the scale byte {scale:x} for 2^{scale - 127}.")
 
@@ -73,7 +72,7 @@ def _show_round_trips(x: jax.Array) -> None:
         bits = 8 * (y.storage.nbytes + scale.storage.nbytes) / x.size
         error = np.sqrt(np.square(restored - exact).sum() / np.square(exact).sum())
         rows.append((label, f"{bits:.2f}", f"{error:6.2%}", _speed(quantise, x.nbytes)))
-    print(table(rows))
+    print(textwrap.indent(table(rows, right_aligned_from=1), "  "))
 
 
 def _show_fused_layer(x: jax.Array, residual: jax.Array) -> None:

@@ -2,11 +2,14 @@
 
 import argparse
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 
+from jax_ascend.calling import Kind, Operator, find_operator
+from jax_ascend.calling.parameters import Parameter
 from jax_ascend.cli.values import is_none, parse_value
 from jax_ascend.core.dtypes import DTYPES
 from jax_ascend.core.soc import resolve_soc
@@ -14,8 +17,6 @@ from jax_ascend.core.tensor import Tensor
 from jax_ascend.files.notation import looks_like_type, parse_type, shape_in_words
 from jax_ascend.files.retyping import stored_shape
 from jax_ascend.files.sources import Source, blaming
-from jax_ascend.ops.arguments import Kind
-from jax_ascend.ops.dispatch import Operator, find_operator
 
 
 class Invocation(NamedTuple):
@@ -33,7 +34,8 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
         "inputs",
         metavar="INPUT",
         nargs="*",
-        help="its arguments in order; a tensor is FILE, FILE:NAME or 'FILE:bf16[4,64]'",
+        help="its arguments in order; a tensor is FILE, FILE:NAME or 'FILE:bf16[4,64]', and a "
+        "list of them '[FILE,FILE]'",
     )
     parser.add_argument("--soc", metavar="CHIP", help="such as ascend910b or Ascend910B3")
     parser.add_argument(
@@ -60,28 +62,49 @@ def read_call(arguments: argparse.Namespace, *, shapes_only: bool = False) -> In
     operator.bind(*arguments.inputs, **settings)
     positional = dict(zip(operator.parameters, arguments.inputs, strict=False))
 
-    values: dict[str, Any] = {}
-    sources = {}
-    for name, text in (positional | settings).items():
-        parameter = operator.parameters[name]
-        if parameter.kind != Kind.TENSOR or is_none(text):
-            values[name] = parse_value(parameter, text)
-        elif not looks_like_type(text) or os.path.exists(text):
-            sources[name] = Source.find(text)
-        elif shapes_only or name == "out":
-            values[name] = _plain_if_possible(_outline(text))
-        else:
-            raise ValueError(f"`{name}` is {text}, which has no data. Name a file, or use `check`.")
+    def find(parameter: Parameter, text: str) -> Any:
+        if is_none(text) or not parameter.holds_tensors:
+            return parse_value(parameter, text)
+        if parameter.kind == Kind.TENSORS:
+            return [find_tensor(parameter, item) for item in _items(text)]
+        return find_tensor(parameter, text)
+
+    def find_tensor(parameter: Parameter, text: str) -> Any:
+        if not looks_like_type(text) or os.path.exists(text):
+            sources.append(Source.find(text))
+            return sources[-1]
+        if shapes_only or not parameter.is_read:
+            return _plain_if_possible(_outline(text))
+        raise ValueError(
+            f"`{parameter.name}` is {text}, which has no data. Name a file, or use `check`."
+        )
+
+    def load(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(load, value))
+        if not isinstance(value, Source):
+            return value
+        tensor = value.outline() if shapes_only else value.load()
+        return tensor if value.entry.is_labelled else _plain_if_possible(tensor)
+
+    sources: list[Source] = []
+    found = {n: find(operator.parameters[n], text) for n, text in (positional | settings).items()}
     # Data comes last, so that a slip in any argument is reported at once.
-    for name, source in sources.items():
-        tensor = source.outline() if shapes_only else source.load()
-        values[name] = tensor if source.entry.is_labelled else _plain_if_possible(tensor)
+    values = {name: load(value) for name, value in found.items()}
     return Invocation(
         operator,
         tuple(values[name] for name in positional),
         {name: values[name] for name in settings} | chip,
-        tuple(source.path for source in sources.values()),
+        tuple(source.path for source in sources),
     )
+
+
+def _items(text: str) -> list[str]:
+    """The tensors in `[a.npy, b.bin:f16[4,8]]`. One tensor alone is a list of one."""
+    if os.path.exists(text) or text[:1] + text[-1:] != "[]":
+        return [text]
+    items = re.split(r",(?![^\[]*\])", text[1:-1])
+    return [item.strip() for item in items if item.strip()]
 
 
 def _settings(assignments: list[str]) -> dict[str, str]:

@@ -1,13 +1,14 @@
 """Apply an operator to tensors in files."""
 
 import argparse
+import textwrap
 
 import jax
 import numpy as np
 
 from jax_ascend import files, formats
 from jax_ascend.cli.options import add_call_arguments, read_call
-from jax_ascend.cli.table import table
+from jax_ascend.core.display import table
 from jax_ascend.core.dtypes import DTYPES
 from jax_ascend.core.tensor import Tensor
 
@@ -21,7 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
     operator, args, kwargs, paths = read_call(arguments)
     bound = operator.bind(*args, **kwargs)
     call = operator.prepare(bound)
-    specs = dict(zip(operator.results, call.recipe.outputs, strict=True))
+    specs = {name: result.spec for name, result in call.results.items()}
     # Plain inputs give plain results, which would forget their logical dtypes.
     results = {
         name: Tensor.tree_unflatten(spec.layout, [storage])
@@ -30,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output is not None:
         files.save(arguments.output, results, inputs=paths)
     rows = [(name, spec.text, _statistics(results[name])) for name, spec in specs.items()]
-    print(f"{operator.name} on {call.soc.name}\n{table(rows)}")
+    print(f"{operator.name} on {call.soc.name}\n{textwrap.indent(table(rows), '  ')}")
     if arguments.output is not None:
         print(f"wrote {arguments.output}")
     return 0

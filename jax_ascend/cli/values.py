@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from jax_ascend.ops.arguments import Kind, Parameter
+from jax_ascend.calling.parameters import Kind, Parameter
 
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from jax_ascend.calling import Operand, find_operator
+from jax_ascend.calling.results import flattened
 from jax_ascend.comparison.measuring import is_identical, measure
 from jax_ascend.comparison.reading import read
 from jax_ascend.comparison.report import Explanation, Report
 from jax_ascend.comparison.rerun import Rerun
 from jax_ascend.comparison.search import explain
 from jax_ascend.comparison.standards import EDITIONS, LATEST_EDITION
-from jax_ascend.ops.arguments import Operand
-from jax_ascend.ops.dispatch import Operator, find_operator
 
-Dumps = Operand | Sequence[Operand | None] | Mapping[str, Operand | None]
+Dumps = Operand[Any] | Sequence[Any] | Mapping[str, Any]
 
 
 def compare(
@@ -44,18 +44,18 @@ def compare(
     if edition not in EDITIONS:
         raise ValueError(f"compare: `edition` is {edition!r}, but must be one of {[*EDITIONS]}.")
     operator = find_operator(op)
-    dumps = _by_name(operator, actual)
     call = Rerun(operator, operator.bind(*args, **kwargs))
+    dumps = _by_name(call, actual)
     not_compared, readings = {}, {}
-    for name in operator.results:
-        if call.leaves_undefined(name):
+    for name, result in call.declared.items():
+        if not result.is_defined:
             not_compared[name] = "the chip leaves it undefined in this call"
         elif dumps.get(name) is None:
             not_compared[name] = "no dump was given"
         else:
             readings[name] = read(dumps[name], call.results[name])
     if not readings:
-        defined = [name for name in operator.results if not call.leaves_undefined(name)]
+        defined = [name for name, result in call.declared.items() if result.is_defined]
         raise ValueError(
             f"compare: there is nothing to compare. Give a dump of {' or '.join(defined)}."
         )
@@ -69,16 +69,18 @@ def compare(
         name: measure(call, name, reading, EDITIONS[edition], locates=not explanations)
         for name, reading in readings.items()
     }
-    return Report(call.op, call.soc.name, edition, results, not_compared, explanations)
+    return Report(operator.name, call.soc.name, edition, results, not_compared, explanations)
 
 
-def _by_name(operator: Operator, actual: Dumps) -> Mapping[str, Any]:
-    known = f"the results of {operator.name} are {', '.join(operator.results)}"
+def _by_name(call: Rerun, actual: Dumps) -> Mapping[str, Any]:
+    known = f"the results of {call.operator.name} are {', '.join(call.declared)}"
     if isinstance(actual, Mapping):
-        if unknown := [name for name in actual if name not in operator.results]:
+        dumps = flattened(actual)
+        if unknown := [name for name in dumps if name not in call.declared]:
             raise ValueError(f"compare: a dump is named {unknown[0]!r}, but {known}.")
-        return actual
-    dumps = actual if isinstance(actual, list | tuple) else [actual]
-    if len(dumps) > len(operator.results):
-        raise ValueError(f"compare: there are {len(dumps)} dumps, but {known}.")
-    return dict(zip(operator.results, dumps, strict=False))
+        return dumps
+    sequence = actual if isinstance(actual, list | tuple) else [actual]
+    in_order = flattened({f"{i}.": dump for i, dump in enumerate(sequence)})
+    if len(in_order) > len(call.declared):
+        raise ValueError(f"compare: there are {len(in_order)} dumps, but {known}.")
+    return dict(zip(call.declared, in_order.values(), strict=False))

@@ -11,13 +11,15 @@ from jax_ascend.core.dtypes import FP4, HIFLOAT8
 
 @dataclasses.dataclass(frozen=True)
 class Cast:
-    """`round_mode` is rint, round, floor, ceil or trunc. `None` is the type's usual one."""
+    """`round_mode` is rint, round, floor, ceil or trunc. `None` is the call's own."""
 
     round_mode: str | None = None
     saturates: bool = True
 
-    def codes(self, values: np.ndarray, dtype: str) -> np.ndarray:
-        mode = self.round_mode or ("round" if dtype == HIFLOAT8 else "rint")
+    def codes(self, values: np.ndarray, dtype: str, own_mode: str) -> np.ndarray:
+        mode = self.round_mode or own_mode
+        if elements.is_float(dtype) and dtype not in elements.NARROW_FLOATS:
+            return elements.codes_of(values.astype(elements.scalar_type(dtype)), dtype)
         convert = self._float_codes if elements.is_float(dtype) else self._integer_codes
         with np.errstate(invalid="ignore"):
             return convert(values.astype(np.float64), dtype, mode)

@@ -1,14 +1,15 @@
 """What a device with some faults of arithmetic would have written."""
 
 import dataclasses
-import functools
+from collections.abc import Sequence
 
 import numpy as np
 
+from jax_ascend.calling import Role
 from jax_ascend.comparison import elements
 from jax_ascend.comparison.casts import USUAL_CAST, Cast
 from jax_ascend.comparison.rerun import Rerun, Words
-from jax_ascend.comparison.unrounded import UNROUNDED, Values
+from jax_ascend.numerics.variation import FreeStep
 
 _CHUNK = 2**16  # A wrong guess fails early, so it need not convert a whole tensor.
 
@@ -20,31 +21,97 @@ class Hypothesis:
     call: Rerun
     cast: Cast = USUAL_CAST
 
-    def gives(self, dumps: Words) -> bool:
-        return all(self._gives(name, words) for name, words in dumps.items())
+    def gives(self, dumps: Words, moving: Sequence[FreeStep] = ()) -> bool:
+        """Whether it gives `dumps`, for some choice of last bits in the `moving` steps.
 
-    def codes(self, name: str) -> np.ndarray:
-        expected = self.call.results[name]
-        if (values := self._unrounded.get(name)) is not None:
-            return self.cast.codes(values, expected.dtype)
-        return elements.codes_of(expected.words, expected.dtype)
+        A code may thus be off only where its exact value is so near a tie that they move it across.
+        """
+        declared = self.call.declared
+        dumped = {n: elements.codes_of(words, declared[n].spec.dtype) for n, words in dumps.items()}
+        free = {n: dumped.pop(n) for n in dumps if set(moving) & set(declared[n].free_steps)}
+        if not all(self._lies_between(name, codes, ()) for name, codes in dumped.items()):
+            return False
+        if free and moving[0].per_row:
+            return self._each_row_fits(free, moving[0])
+        return all(self._lies_between(name, codes, moving) for name, codes in free.items())
 
-    def _gives(self, name: str, words: np.ndarray) -> bool:
-        expected = self.call.results[name]
-        dtype = expected.dtype
-        if self.call.op == "anti_mx_quant" and not self.cast.saturates:
-            wide = self.call.changed(dst_type="float32").results[name].words
-            return elements.same_elements(wide.astype(words.dtype), words, dtype)
-        if name not in self._unrounded:
-            return elements.same_elements(expected.words, words, dtype)
-        values, dumped = self._unrounded[name].reshape(-1), elements.codes_of(words, dtype).ravel()
-        chunks = (slice(start, start + _CHUNK) for start in range(0, values.size, _CHUNK))
-        return not any(
-            elements.differing(self.cast.codes(values[chunk], dtype), dumped[chunk], dtype).any()
-            for chunk in chunks
+    @property
+    def _is_unrounded(self) -> bool:
+        """A quantiser is compiled once, without its cast, and so serves every cast."""
+        is_quantiser = any(result.role == Role.CODES for result in self.call.declared.values())
+        return is_quantiser or self.cast != USUAL_CAST
+
+    def _run(self, *moved: tuple[FreeStep, int]) -> Words:
+        return self.call.varied(moved, unrounded=self._is_unrounded)
+
+    def _codes(self, name: str, values: np.ndarray) -> np.ndarray:
+        result = self.call.declared[name]
+        if self._is_unrounded and result.round_mode:
+            return self.cast.codes(values, result.spec.dtype, result.round_mode)
+        return values
+
+    def _elements(self, name: str, run: Words) -> np.ndarray:
+        """What `_codes` takes, one for each element."""
+        result = self.call.declared[name]
+        if self._is_unrounded and result.round_mode:
+            return run[name].reshape(-1)
+        return elements.codes_of(run[name], result.spec.dtype).reshape(-1)
+
+    def _lies_between(self, name: str, dumped: np.ndarray, moving: Sequence[FreeStep]) -> bool:
+        def end(direction: int) -> np.ndarray:
+            moved = tuple((step, direction * step.ulps) for step in moving)
+            key = moved, self._is_unrounded
+            return self._elements(name, self.call.remembered(key, lambda: self._run(*moved)))
+
+        dtype, dumped = self.call.declared[name].spec.dtype, dumped.reshape(-1)
+        ends = [end(-1), end(1)] if moving else [end(0)]
+        for start in range(0, dumped.size, _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            codes = [self._codes(name, values[chunk]) for values in ends]
+            wrong = np.all([elements.differing(c, dumped[chunk], dtype) for c in codes], axis=0)
+            if moving and self.call.declared[name].role != Role.INDEX:
+                low, high, value = (elements.values_of(c, dtype) for c in (*codes, dumped[chunk]))
+                wrong &= ~((np.minimum(low, high) < value) & (value < np.maximum(low, high)))
+            if wrong.any():
+                return False
+        return True
+
+    def _each_row_fits(self, dumped: Words, step: FreeStep) -> bool:
+        """Each row must match to the bit for one value of the step."""
+        behind = [r for r in self.call.declared.values() if step in r.free_steps and r.spec.size]
+        count = min(
+            r.spec.size // (1 if r.role == Role.SCALE and not r.blocks else r.spec.shape[-1])
+            for r in behind
         )
+        shifts = sorted(range(-step.ulps, step.ulps + 1), key=abs)
 
-    @functools.cached_property
-    def _unrounded(self) -> Values:
-        is_recast = self.cast != USUAL_CAST and self.call.op in UNROUNDED
-        return self.call.remembered(UNROUNDED[self.call.op]) if is_recast else {}
+        def rows(ulps: int, chosen: np.ndarray) -> Words:
+            run = self._run((step, ulps))
+            return {n: self._elements(n, run).reshape(count, -1)[chosen] for n in dumped}
+
+        def wrong(computed: Words, chosen: np.ndarray) -> np.ndarray:
+            differences = (
+                elements.differing(
+                    self._codes(name, computed[name]),
+                    codes.reshape(count, -1)[chosen],
+                    self.call.declared[name].spec.dtype,
+                ).any(axis=1)
+                for name, codes in dumped.items()
+            )
+            return np.any(list(differences), axis=0)
+
+        # The first row, kept for every shift, disposes of most hypotheses with no further run.
+        first = np.zeros(len(shifts), int)
+
+        def first_rows() -> Words:
+            runs = [rows(ulps, first[:1]) for ulps in shifts]
+            return {name: np.concatenate([run[name] for run in runs]) for name in dumped}
+
+        if wrong(self.call.remembered((step, self._is_unrounded), first_rows), first).all():
+            return False
+        left = np.arange(count)
+        for ulps in shifts:
+            left = left[wrong(rows(ulps, left), left)]
+            if not left.size:
+                return True
+        return False

@@ -8,12 +8,7 @@ import numpy as np
 from jax_ascend.comparison import elements
 from jax_ascend.comparison.faults import Fault
 from jax_ascend.comparison.rerun import Expected
-from jax_ascend.core import storage_formats
-from jax_ascend.core.dtypes import keeping_64_bits
-from jax_ascend.core.storage_formats import TILED_FORMATS
-from jax_ascend.core.tiling.rows import ceil_div
-
-_TILE_ROWS = 16
+from jax_ascend.core.storage_formats import TILED_FORMATS, Tiles
 
 
 def _swap_nibbles(flat: np.ndarray, expected: Expected) -> np.ndarray | None:
@@ -55,20 +50,16 @@ def _untile(flat: np.ndarray, expected: Expected, narrow: bool = False) -> np.nd
     """Tiles are as wide as `format_cast` makes them, or if `narrow` 32 bytes of 4-byte words."""
     if not _is_matrix(expected) or (narrow and flat.itemsize != 4):
         return None
-    *batch, rows, columns = expected.words.shape
-    width = 8 if narrow else 32 if flat.itemsize == 1 else 16
-    strips, height = ceil_div(columns, width), rows + -rows % _TILE_ROWS
-    shape = (math.prod(batch), strips, height, width)
-    if flat.size == math.prod(shape):
-        tiles = flat.reshape(shape)
-    elif flat.size == expected.words.size:  # The tiles at the edges are cut short.
-        inside = (np.arange(strips * width) < columns).reshape(strips, 1, width)
-        inside = inside & (np.arange(height) < rows)[:, None]
-        tiles = np.zeros(shape, flat.dtype)
-        tiles[np.broadcast_to(inside, shape)] = flat
-    else:
-        return None
-    return tiles.swapaxes(1, 2).reshape(*batch, height, strips * width)[..., :rows, :columns]
+    tiles = Tiles("FRACTAL_NZ", expected.words.shape, flat.itemsize, 8 if narrow else None)
+    if flat.size != math.prod(tiles.storage):
+        if flat.size != expected.words.size:
+            return None
+        # The tiles at the edges are cut short.
+        is_inside = tiles.laid_out(np.ones(tiles.shape, bool))
+        whole = np.zeros(tiles.storage, flat.dtype)
+        whole[is_inside] = flat
+        flat = whole
+    return tiles.values(flat)
 
 
 def _transpose(flat: np.ndarray, expected: Expected) -> np.ndarray | None:
@@ -83,9 +74,8 @@ def tile(flat: np.ndarray, expected: Expected) -> np.ndarray | None:
     spec = expected.spec
     if spec.format not in TILED_FORMATS or flat.size != spec.size:
         return None
-    with keeping_64_bits(flat.dtype):
-        tiles = storage_formats.to_storage(flat.reshape(spec.shape), spec.format)  # type: ignore[arg-type]
-    return np.asarray(tiles).reshape(expected.words.shape)
+    tiles = Tiles(spec.format, spec.shape, flat.itemsize)
+    return tiles.laid_out(flat).reshape(expected.words.shape)
 
 
 def _is_matrix(expected: Expected) -> bool:

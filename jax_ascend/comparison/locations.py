@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from jax_ascend.calling import Role
 from jax_ascend.comparison.rerun import Expected
 from jax_ascend.core.tiling import DynamicQuantTiling, Tiling
 
@@ -58,7 +59,10 @@ def locate(differs: np.ndarray, expected: Expected, tiling: Tiling | None) -> li
 
     groups = _row_regions(np.asarray(rows.any(axis=1)), tiling)
     regions = [region for region in groups if _holds_rows(rows, *region[1:])]
-    if not expected.name.startswith(("scale", "offset")):  # Their last axis counts rows.
+    if blocks or expected.result.role not in (
+        Role.SCALE,
+        Role.OFFSET,
+    ):  # Their last axis counts rows.
         ends = _line_regions(np.asarray(lines.any(axis=0)), expected, tiling)
         regions += [region for region in ends if _holds_columns(lines, *region[1:])]
     tightest: dict[str, Location] = {}

@@ -11,7 +11,9 @@ from jax_ascend.core.tiling import Tiling
 
 
 def is_identical(reading: Reading, expected: Expected) -> bool:
-    dumped, wanted = elements.flat_bytes(reading.words), elements.flat_bytes(expected.words)
+    dumped, wanted = map(
+        elements.flat_bytes, (expected.where_defined(reading.words), expected.words)
+    )
     return reading.layout is None and np.array_equal(dumped, wanted)
 
 
@@ -20,14 +22,15 @@ def measure(
 ) -> ResultReport:
     expected = call.results[name]
     dtype = expected.dtype
-    wanted, dumped = (elements.codes_of(w, dtype) for w in (expected.words, reading.words))
+    words = expected.where_defined(reading.words)
+    wanted, dumped = (elements.codes_of(w, dtype) for w in (expected.words, words))
     differs = elements.differing(wanted, dumped, dtype)
     pair = wanted[differs], dumped[differs]
     steps = elements.steps_between(*pair, dtype)
     distance = np.zeros(differs.shape, np.float32)
     distance[differs] = steps
     differences = standards.Differences(dtype, differs.size, *pair, steps)
-    verdict = standards.judge(call.op, differences, edition)
+    verdict = standards.judge(expected.result.role, differences, edition)
     if reading.layout:
         verdict = verdict._replace(passed=False, measured="a wrong layout, which always fails")
 

@@ -53,6 +53,8 @@ def read(dump: Any, expected: Expected) -> Reading:
     if conversion is None and not reading.notes and array.shape != expected.words.shape:
         conversion = f"{given} reshaped in row-major order"
     notes += [conversion] if conversion else []
+    if expected.defined is not None and not expected.defined.all():
+        notes.append("the part that the chip leaves undefined is taken as equal")
     return dataclasses.replace(reading, notes=(*notes, *reading.notes))
 
 

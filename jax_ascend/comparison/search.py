@@ -9,14 +9,14 @@ from jax_ascend.comparison import elements
 from jax_ascend.comparison.arithmetic import ARITHMETIC_FAULTS
 from jax_ascend.comparison.casts import Cast
 from jax_ascend.comparison.faults import Fault
-from jax_ascend.comparison.freedoms import FREEDOMS
 from jax_ascend.comparison.hypothesis import Hypothesis
 from jax_ascend.comparison.layouts import LAYOUT_FAULTS
 from jax_ascend.comparison.reading import Reading
 from jax_ascend.comparison.rerun import Rerun, Words
 from jax_ascend.core.errors import AclnnError
+from jax_ascend.numerics.variation import FreeStep
 
-_MOST_FAULTS = 2  # Besides a freedom, and a layout that the dump's shape shows.
+_MOST_FAULTS = 2  # Besides free steps, and a layout that the dump's shape shows.
 _NAN_BITS = Fault("nan_bits", "NaNs with another sign or payload, which is no fault")
 
 Faults = tuple[Fault, ...]
@@ -26,33 +26,33 @@ def explain(call: Rerun, readings: Mapping[str, Reading]) -> list[Faults]:
     """Faults of arithmetic are done to the call and those of layout undone in the dump."""
     dumps = {name: reading.words for name, reading in readings.items() if reading.words.size}
     shown = tuple(dict.fromkeys(r.layout for r in readings.values() if r.layout))
-    freedom, hypotheses = FREEDOMS.get(call.op), _Hypotheses(call)
+    hypotheses = _Hypotheses(call)
     found: list[Faults] = []
 
     def is_new(faults: Faults) -> bool:
         return not any(set(known) <= set(faults) for known in found)
 
     with np.errstate(all="ignore"):
-        # A screen is trusted only where it lets the operator's own results through.
-        own = {name: call.results[name].words for name in dumps}
-        screen = freedom if freedom and freedom.screens else None
-        if screen and not screen.allows(Hypothesis(call), own):
-            screen = None
+        allowances = list(_allowed_variation(call))
         for faults in _combinations(call):
             if not is_new(faults) or (hypothesis := hypotheses.of(faults)) is None:
                 continue
-            versions = list(_undone(call, dumps, faults))
-            if screen:
-                versions = [version for version in versions if screen.allows(hypothesis, version)]
-            if any(map(hypothesis.gives, versions)):
-                found.append(faults)
-            elif (
-                freedom
-                and is_new(with_freedom := (*faults, freedom.fault))
-                and any(screen or freedom.allows(hypothesis, version) for version in versions)
-            ):
-                found.append(with_freedom)
+            versions = [
+                {name: call.results[name].where_defined(words) for name, words in version.items()}
+                for version in _undone(call, dumps, faults)
+            ]
+            for allowed, moving in allowances:
+                if is_new(faults + allowed) and any(hypothesis.gives(v, moving) for v in versions):
+                    found.append(faults + allowed)
     return [(*shown, *faults) or (_NAN_BITS,) for faults in sorted(found, key=len)]
+
+
+def _allowed_variation(call: Rerun) -> Iterator[tuple[Faults, tuple[FreeStep, ...]]]:
+    """No free step moving, then each alone, then all at once."""
+    named = {step: Fault(step.name, step.text) for step in call.free_steps}
+    together = tuple(step for step in named if not step.per_row)
+    for steps in dict.fromkeys([(), *((step,) for step in named), together]):
+        yield tuple(named[step] for step in steps), steps
 
 
 def _combinations(call: Rerun) -> Iterator[Faults]:
@@ -101,10 +101,9 @@ class _Hypotheses:
 
     def _variant(self, faults: Faults) -> Rerun | None:
         changes = {name: value for fault in faults for name, value in fault.arguments.items()}
-        if "scale_alg" in changes and "max_low_bound" in self._call.arguments:
-            changes["max_low_bound"] = 0.0  # Only one rule takes a bound.
         try:
             variant = self._call.changed(**changes)
         except (AclnnError, NotImplementedError):
             return None
-        return variant if variant.specs == self._call.specs else None
+        pairs = zip(variant.declared.values(), self._call.declared.values(), strict=False)
+        return variant if all(ours.spec == theirs.spec for ours, theirs in pairs) else None

@@ -7,11 +7,9 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
+from jax_ascend.calling import Role
 from jax_ascend.comparison import elements
-from jax_ascend.comparison.unrounded import UNROUNDED
 from jax_ascend.core.dtypes import E4M3, E5M2, HIFLOAT8
-
-MOVES = ("roll", "format_cast")
 
 
 class Verdict(NamedTuple):
@@ -97,10 +95,10 @@ EDITIONS = {
 LATEST_EDITION = max(EDITIONS)
 
 
-def judge(op: str, differences: Differences, edition: Edition) -> Verdict:
+def judge(role: Role, differences: Differences, edition: Edition) -> Verdict:
     dtype, steps = differences.dtype, differences.steps
     uncovered = f"no edition covers {dtype}"
-    if op in MOVES:
+    if role == Role.COPY:
         rule = "no edition covers data movement; commercial standard: bitwise"
         return Verdict(not steps.size, rule)
     if dtype in edition.limits:
@@ -115,7 +113,7 @@ def judge(op: str, differences: Differences, edition: Edition) -> Verdict:
     if elements.is_float(dtype):
         source = f"{uncovered}; float32's limits in edition {edition.number}"
         return _judge_floats(differences, edition, "float32", source)
-    if op in UNROUNDED:
+    if role == Role.CODES:
         far = int(np.count_nonzero(steps > 1))
         rule = f"{uncovered}; commercial standard: quantised integers within 1"
         return Verdict(not far, rule, f"{far} further off")

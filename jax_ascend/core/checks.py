@@ -1,6 +1,7 @@
 """The vocabulary in which an operator's contract states its checks.
 
 A check belongs to the stage that makes it on a device: `TORCH.rank(x, 2)`, `ACLNN.dtype(...)`.
+Each has a general remedy. Where following it would change what the call means, pass another.
 """
 
 import dataclasses
@@ -11,6 +12,7 @@ from jax_ascend.core.errors import INVALID_ARGUMENT, NULL_ARGUMENT, AclnnError, 
 
 Shape = tuple[int, ...]
 MAX_RANK = 8
+PAD_WITH_ZEROS = "Pad it with zeros, which change no scale, and drop their codes afterwards"
 
 
 class Described(Protocol):
@@ -63,57 +65,73 @@ class Stage:
             self.refuse(reason, remedy)
 
     def one_of(
-        self, argument: str, value: object, allowed: Collection[object], when: str = ""
+        self,
+        argument: str,
+        value: object,
+        allowed: Collection[object],
+        when: str = "",
+        remedy: str = "",
     ) -> None:
         self.require(
             value in allowed,
             f"`{argument}` is {value}, but must be {either(allowed)}{_clause(when)}",
-            f"Pass `{argument}` as {either(allowed)}",
+            remedy or f"Pass `{argument}` as {either(allowed)}",
         )
 
-    def dtype(self, tensor: Described, allowed: Collection[str], when: str = "") -> None:
+    def dtype(
+        self, tensor: Described, allowed: Collection[str], when: str = "", remedy: str = ""
+    ) -> None:
         self.require(
             tensor.dtype in allowed,
             f"`{tensor.name}` has dtype {tensor.dtype}, "
             f"but must be {either(allowed)}{_clause(when)}",
-            f"Convert `{tensor.name}` to {next(iter(allowed))}",
+            remedy or f"Convert `{tensor.name}` to a type among those that holds its values",
         )
 
     def same_dtype(self, tensor: Described, other: Described) -> None:
-        self.dtype(tensor, [other.dtype], f"like `{other.name}`")
+        remedy = f"Convert `{tensor.name}` to {other.dtype}, if that holds its values"
+        self.dtype(tensor, [other.dtype], f"like `{other.name}`", remedy)
 
-    def shape(self, tensor: Described, *allowed: Shape, when: str = "") -> None:
+    def shape(self, tensor: Described, *allowed: Shape, when: str = "", remedy: str = "") -> None:
         wanted = either([list(shape) for shape in allowed])
         self.require(
             tensor.shape in allowed,
             f"`{tensor.name}` has shape {list(tensor.shape)}, but must be {wanted}{_clause(when)}",
-            f"Pass a `{tensor.name}` of shape {list(allowed[0])}",
+            remedy or f"Pass a `{tensor.name}` of shape {list(allowed[0])}",
         )
 
     def same_shape(self, tensor: Described, other: Described) -> None:
         self.shape(tensor, other.shape, when=f"like `{other.name}`")
 
     def rank(
-        self, tensor: Described, least: int = 0, most: int | None = None, when: str = ""
+        self,
+        tensor: Described,
+        least: int = 0,
+        most: int | None = None,
+        when: str = "",
+        remedy: str = "",
     ) -> None:
         rank = len(tensor.shape)
         too_low = rank < least
         bound = least if too_low else most
+        reshaping = "adding" if too_low else "merging"
         slack = "" if least == most else " or more" if too_low else " or less"
         self.require(
             not too_low and (most is None or rank <= most),
             f"`{tensor.name}` has rank {rank} (shape {list(tensor.shape)}), "
             f"but needs rank {bound}{slack}{_clause(when)}",
-            f"Reshape `{tensor.name}` to rank {bound}",
+            remedy or f"Reshape `{tensor.name}` to rank {bound}, by {reshaping} leading axes",
         )
 
-    def multiple(self, tensor: Described, axis: int, factor: int, when: str = "") -> None:
+    def multiple(
+        self, tensor: Described, axis: int, factor: int, when: str = "", remedy: str = ""
+    ) -> None:
         size = tensor.shape[axis]
         self.require(
             size % factor == 0,
             f"axis {axis} of `{tensor.name}` has size {size}, "
             f"but must be a multiple of {factor}{_clause(when)}",
-            f"Pad it to {size + -size % factor}",
+            remedy or f"Choose a size that is, such as {size + -size % factor}",
         )
 
     def axis(self, argument: str, value: int, tensor: Described) -> int:

@@ -5,14 +5,12 @@ Inside the package a dtype is its canonical name, because NumPy has no HiFloat8 
 
 import contextlib
 import dataclasses
-from typing import Any, NewType
+from typing import Any
 
 import jax
 import ml_dtypes
 import numpy as np
 
-# Marks an operator's argument as a dtype, whichever way the caller spelled it.
-DTypeName = NewType("DTypeName", str)
 DTypeLike = Any
 
 E4M3, E5M2, E8M0 = "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"
@@ -108,21 +106,21 @@ _ALIASES = {
 }
 
 
-def dtype_name(spelling: DTypeLike, argument: str = "dtype") -> DTypeName:
+def dtype_name(spelling: DTypeLike, argument: str = "dtype") -> str:
     """The canonical name of a dtype, a name in any case, or a torch or torch_npu integer.
 
     A spelling that stands for no known type comes back as text that no check accepts, so that
     an operator refuses it at its usual place in the order.
     """
     if isinstance(spelling, int | np.integer) and not isinstance(spelling, bool):
-        return DTypeName(_BY_NUMBER.get(int(spelling)) or _unknown_number(int(spelling)))
+        return _BY_NUMBER.get(int(spelling)) or _unknown_number(int(spelling))
     if isinstance(spelling, str) or type(spelling).__module__ == "torch":
         text = str(spelling).lower().removeprefix("torch_npu.").removeprefix("torch.")
-        return DTypeName(_ALIASES.get(text, text))
+        return _ALIASES.get(text, text)
     if isinstance(spelling, np.dtype | type):
         try:
             name = np.dtype(spelling).name
-            return DTypeName(_ALIASES.get(name, name))
+            return _ALIASES.get(name, name)
         except TypeError:
             pass
     raise TypeError(
@@ -159,6 +157,11 @@ def shape_in_elements(shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
 def is_64_bit(dtype: np.dtype) -> bool:
     """Whether JAX narrows `dtype` while x64 is off."""
     return dtype.name in ("float64", "int64", "uint64", "complex128")
+
+
+def count_dtype() -> str:
+    """The type of counts and group lists: a device's int64, or int32 while JAX has no 64 bits."""
+    return "int64" if jax.enable_x64.value else "int32"
 
 
 def keeping_64_bits(*dtypes: np.dtype) -> contextlib.AbstractContextManager[None]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
@@ -15,14 +16,14 @@ def may_be_sharded(x: jax.Array) -> bool:
 
 
 def call_with_auto_axes(
-    function: Callable[..., list[jax.Array]], inputs: Sequence[jax.Array], shapes: Sequence[Shape]
+    function: Callable[..., list[jax.Array]], inputs: Sequence[Any], shapes: Sequence[Shape]
 ) -> list[jax.Array]:
     """Calls `function`, whose results have `shapes`, leaving Explicit mesh axes to the compiler.
 
     Kernels then need no sharding rules of their own. Each axis of a result is split like the same
     axis of the first input that has it, where the split divides it.
     """
-    types = [jax.typeof(array) for array in inputs]
+    types = [jax.typeof(array) for array in jax.tree.leaves(inputs)]
     split = [type_ for type_ in types if any(type_.sharding.spec)]
     if not split:
         return function(*inputs)

@@ -39,8 +39,10 @@ class Layout(NamedTuple):
             return self
         view, batch = self.view, storage_shape[: max(extra, 0)]
         if self.format == "FRACTAL_NZ" and self.storage_rank > 1:
-            shape = batch + view.shape[max(-extra, 0) :]
+            is_swapped = not view.is_contiguous
+            shape = batch + (view.swapped if is_swapped else view).shape[max(-extra, 0) :]
             view = View(shape, row_major_strides(shape), 0)
+            view = view.swapped if is_swapped else view
         elif self.format not in TILED_FORMATS:
             steps = row_major_strides(storage_shape)[: len(batch)]
             view = View(batch + view.shape, steps + view.strides, view.offset)
@@ -130,6 +132,23 @@ class Spec:
         return self.layout.view is not None and self.format not in TILED_FORMATS
 
     @property
+    def is_transposed(self) -> bool:
+        """Whether the last two axes have changed places in memory."""
+        view = self.layout.view
+        if view is None or self.rank < 2:
+            return False
+        if self.format == "FRACTAL_NZ":
+            rows, columns = view.strides[-2:]
+            return view.swapped.is_contiguous and (rows < columns or not view.is_contiguous)
+        return view.strides[-2] == 1 and view.strides[-1] > 1
+
+    @property
+    def tiles(self) -> storage_formats.Tiles:
+        """The geometry of a tiled format. A transposed view has that of the tensor it views."""
+        shape = (*self.shape[:-2], *self.shape[:-3:-1]) if self.is_transposed else self.shape
+        return storage_formats.Tiles(self.format, shape, self.storage_dtype.itemsize)
+
+    @property
     def text(self) -> str:
         """The logical type and shape, and the storage's where that differs."""
         logical = type_text(self.dtype, shape_in_elements(self.shape, self.dtype))
@@ -170,11 +189,13 @@ class Spec:
             "Keep it in ND",
         )
         ACLNN.require(
-            self.is_contiguous and self.layout.view and self.layout.view.offset == 0,
+            (self.is_contiguous or (self.is_transposed and self.format == "FRACTAL_NZ"))
+            and self.layout.view
+            and self.layout.view.offset == 0,
             f"`{self.name}` is a strided view in the tiled format {self.format}",
             "Take the view in ND, then use `format_cast`",
         )
-        tiled = storage_formats.storage_shape(self.format, self.shape, self.storage_dtype.itemsize)
+        tiled = self.tiles.storage
         ACLNN.require(
             self.storage_shape in (tiled, (math.prod(tiled),)),
             f"`{self.name}` has storage of shape {list(self.storage_shape)}, "
@@ -184,10 +205,13 @@ class Spec:
 
     def read(self, storage: jax.Array) -> jax.Array:
         """The logical values in `storage`, dense and row-major."""
+
+        def untiled(tiles: jax.Array) -> jax.Array:
+            values = self.tiles.values(tiles)
+            return values.mT if self.is_transposed else values
+
         if self.format in TILED_FORMATS:
-            return bit_for_bit(
-                lambda s: storage_formats.from_storage(s, self.format, self.shape), storage
-            )
+            return bit_for_bit(untiled, storage)
         return bit_for_bit(self.layout.view.read, storage) if self.layout.view else storage
 
     def write(self, storage: jax.Array | None, values: jax.Array) -> jax.Array:
@@ -198,8 +222,12 @@ class Spec:
             return bit_for_bit(self.layout.view.write, storage, values)
         if self.format not in TILED_FORMATS:
             return values
-        tiled = bit_for_bit(lambda v: storage_formats.to_storage(v, self.format), values)
-        return tiled.reshape(self.storage_shape)
+
+        def tiled(values: jax.Array) -> jax.Array:
+            upright = values.mT if self.is_transposed else values
+            return self.tiles.laid_out(upright).reshape(self.storage_shape)
+
+        return bit_for_bit(tiled, values)
 
 
 def unshared(array: Any) -> Any:

@@ -1,9 +1,9 @@
 """Storage formats: plain labels, and the private formats that tile their data."""
 
 import math
+from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jax_ascend.core.checks import Shape
@@ -35,6 +35,8 @@ FORMAT_CODES = PLAIN_FORMATS | TILED_FORMATS | UNSPECIFIED_FORMATS
 _BY_CODE = {code: name for name, code in FORMAT_CODES.items()}
 _TILE_ROWS = 16
 
+Array = TypeVar("Array", jax.Array, np.ndarray)
+
 
 def format_name(spelling: str | int) -> str:
     """The name of a format given by name or ACL code. An unknown one comes back as text."""
@@ -49,11 +51,12 @@ def can_tile(format: str, rank: int) -> bool:
     return rank >= 2 if format == "FRACTAL_NZ" else 1 <= rank <= 4
 
 
-class _Tiles:
+class Tiles:
     """A tiled format as four steps: pad, split axes into tiles, transpose, and merge."""
 
-    def __init__(self, format: str, shape: Shape, itemsize: int) -> None:
-        c0 = 32 if itemsize == 1 else 16
+    def __init__(self, format: str, shape: Shape, itemsize: int, c0: int | None = None) -> None:
+        """`c0` is the width of a tile, where it is not the usual one for `itemsize`."""
+        self.shape, c0 = shape, c0 or (32 if itemsize == 1 else 16)
         if format == "FRACTAL_NZ":
             batch = len(shape) - 2
             self.logical, tile = shape, (*[1] * batch, _TILE_ROWS, c0)
@@ -73,22 +76,18 @@ class _Tiles:
         merged = (math.prod(self.moved[:3]), *self.moved[3:])
         self.storage = merged if format == "FRACTAL_Z" else self.moved
 
+    def laid_out(self, values: Array) -> Array:
+        """The storage of logical values, with zero bits as padding."""
+        padding = [(0, full - size) for size, full in zip(self.logical, self.padded, strict=True)]
+        padded = values.__array_namespace__().pad(values.reshape(self.logical), padding)
+        return padded.reshape(self.split).transpose(self.order).reshape(self.storage)
+
+    def values(self, storage: Array) -> Array:
+        """Undoes `laid_out`."""
+        split = storage.reshape(self.moved).transpose(np.argsort(self.order).tolist())
+        return split.reshape(self.padded)[tuple(map(slice, self.logical))].reshape(self.shape)
+
 
 def storage_shape(format: str, shape: Shape, itemsize: int) -> Shape:
     """The shape in which `format` stores a dense tensor."""
-    return _Tiles(format, shape, itemsize).storage if format in TILED_FORMATS else shape
-
-
-def to_storage(values: jax.Array, format: str) -> jax.Array:
-    """Lays logical values out in a tiled `format`, with zero bits as padding."""
-    tiles = _Tiles(format, values.shape, values.dtype.itemsize)
-    padding = [(0, full - size, 0) for size, full in zip(tiles.logical, tiles.padded, strict=True)]
-    padded = jax.lax.pad(values.reshape(tiles.logical), np.zeros((), values.dtype), padding)
-    return padded.reshape(tiles.split).transpose(tiles.order).reshape(tiles.storage)
-
-
-def from_storage(storage: jax.Array, format: str, shape: Shape) -> jax.Array:
-    """Undoes `to_storage`."""
-    tiles = _Tiles(format, shape, storage.dtype.itemsize)
-    split = jnp.transpose(storage.reshape(tiles.moved), np.argsort(tiles.order).tolist())
-    return split.reshape(tiles.padded)[tuple(map(slice, tiles.logical))].reshape(shape)
+    return Tiles(format, shape, itemsize).storage if format in TILED_FORMATS else shape

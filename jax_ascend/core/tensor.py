@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -69,6 +69,7 @@ class Tensor:
         dtype: DTypeLike = None,
         soc: str | Soc | None = None,
     ) -> None:
+        storage = unwrapped(storage)
         if not isinstance(storage, jax.Array | np.ndarray | np.generic | jax.ShapeDtypeStruct):
             raise TypeError(
                 f"`storage` must be a JAX or NumPy array, but is a {type(storage).__name__}."
@@ -135,6 +136,59 @@ class Tensor:
     def soc(self) -> str | None:
         return self._layout.soc.name if self._layout.soc else None
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the storage, with any padding and whatever lies outside the view."""
+        return math.prod(self._storage.shape) * self._storage.dtype.itemsize
+
+    @property
+    def T(self) -> "Tensor":
+        """A view with the axes reversed. A packed type's words then run along the first axis."""
+        return (
+            self.mT
+            if self.ndim == 2
+            else self._viewing(lambda v: v.permuted(range(self.ndim)[::-1]))
+        )
+
+    @property
+    def mT(self) -> "Tensor":
+        """A view with the last two axes swapped. FRACTAL_NZ has this view too."""
+        if self.ndim < 2:
+            raise ValueError(f"`mT` needs two axes, but this Tensor has shape {list(self.shape)}.")
+        return self._viewing(lambda view: view.swapped, keeps_tiles=self.format == "FRACTAL_NZ")
+
+    def reshape(self, *shape: int | Sequence[int]) -> "Tensor":
+        """A view of the same elements in row-major order. One extent may be -1."""
+        extents = shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
+        wanted = np.broadcast_to(0, self.shape).reshape(_integers("shape", extents)).shape
+
+        def reshaped(view: View) -> View:
+            if (result := view.reshaped(wanted)) is None:
+                raise ValueError(
+                    f"No view of strides {view.strides} has shape {list(wanted)}. Reshape "
+                    "`tensor.dense()`, which is a copy."
+                )
+            return result
+
+        return self._viewing(reshaped)
+
+    def __getitem__(self, index: Any) -> "Tensor":
+        """A view by static integers, slices, `...` and `None`. A packed axis counts words."""
+        return self._viewing(lambda view: view.indexed(_full_index(index, self.ndim)))
+
+    def _viewing(self, change: Callable[[View], View], keeps_tiles: bool = False) -> "Tensor":
+        if self.format in TILED_FORMATS and not keeps_tiles:
+            raise ValueError(
+                f"No view of a {self.format} tensor expresses this. `format_cast` it to ND first."
+            )
+        view = change(View(self.shape, self.strides, self.offset))
+        _, format, dtype, soc, _ = self._layout
+        return Tensor(self._storage, **vars(view), format=format, dtype=dtype, soc=soc)
+
+    def _result_type(self) -> "Tensor":
+        """Tells a type checker that an operator given a `Tensor` returns `Tensor`s."""
+        return self
+
     def dense(self) -> jax.Array:
         """The view's values as a plain row-major array. Packed types stay packed."""
         if isinstance(self._storage, jax.ShapeDtypeStruct):
@@ -190,6 +244,12 @@ class Tensor:
         return tensor
 
 
+def unwrapped(value: Any) -> Any:
+    """The array in a wrapper such as Flax's `nnx.Param`. Anything else is left as it is."""
+    is_wrapper = hasattr(type(value), "__jax_array__") and not isinstance(value, jax.Array)
+    return value.__jax_array__() if is_wrapper else value
+
+
 @jax.jit(static_argnums=0)
 def _read(spec: Spec, storage: jax.Array) -> jax.Array:
     return call_with_auto_axes(lambda array: [spec.read(array)], [storage], [spec.shape])[0]
@@ -206,7 +266,25 @@ def _checked_view(shape: Sequence[int], strides: Sequence[int] | None, offset: i
     return View(shape, strides, *_integers("offset", [offset]))
 
 
-def _integers(argument: str, values: Sequence[int]) -> Shape:
+def _full_index(index: Any, rank: int) -> list[Any]:
+    """An entry for each axis, and `None` for each new one."""
+    entries = list(index) if isinstance(index, tuple) else [index]
+    for entry in entries:
+        is_integer = isinstance(entry, int | np.integer) and not isinstance(entry, bool)
+        if not (is_integer or isinstance(entry, slice) or entry is None or entry is ...):
+            raise TypeError(
+                f"A view takes static integers, slices, `...` and `None`, but the index is "
+                f"{entry!r:.60}. Index `tensor.dense()`, which is a copy."
+            )
+    entries += [] if ... in entries else [...]
+    spare = rank - sum(entry is not None and entry is not ... for entry in entries)
+    if spare < 0 or entries.count(...) > 1:
+        raise IndexError(f"The index {index!r} is too long for a Tensor of rank {rank}.")
+    gap = entries.index(...)
+    return [*entries[:gap], *[slice(None)] * spare, *entries[gap + 1 :]]
+
+
+def _integers(argument: str, values: Sequence[Any]) -> Shape:
     try:
         return tuple(map(operator.index, values))
     except TypeError:

@@ -38,6 +38,49 @@ class View:
         low, high = sum(min(s, 0) for s in steps), sum(max(s, 0) for s in steps)
         return self.offset + low, self.offset + high
 
+    @property
+    def swapped(self) -> "View":
+        """With the last two axes in each other's place."""
+        return self.permuted([*range(len(self.shape) - 2), -1, -2])
+
+    def permuted(self, axes: Sequence[int]) -> "View":
+        shape, strides = (tuple(values[a] for a in axes) for values in (self.shape, self.strides))
+        return View(shape, strides, self.offset)
+
+    def indexed(self, index: Sequence[int | slice | None]) -> "View":
+        """`index` has an entry for each axis, and `None` for a new one."""
+        axes, kept, offset = zip(self.shape, self.strides, strict=True), [], self.offset
+        for entry in index:
+            if entry is None:
+                kept.append((1, 0))
+                continue
+            extent, stride = next(axes)
+            if isinstance(entry, slice):
+                taken = range(extent)[entry]
+                kept.append((len(taken), taken.step * stride))
+                offset += taken.start * stride if taken else 0
+            elif -extent <= entry < extent:
+                offset += entry % extent * stride
+            else:
+                raise IndexError(f"Index {entry} is outside an axis of size {extent}.")
+        return View(tuple(n for n, _ in kept), tuple(stride for _, stride in kept), offset)
+
+    def reshaped(self, shape: Shape) -> "View | None":
+        """The same elements in row-major order, or `None` if no strides reach them so."""
+        if self.is_contiguous:
+            return View(shape, row_major_strides(shape), self.offset)
+        old = [axis for axis in zip(self.shape, self.strides, strict=True) if axis[0] > 1]
+        strides, left, step = [], 1, 1  # `left` elements lie ahead, each `step` after the last.
+        for extent in reversed(shape):
+            while left % extent:
+                outer, stride = old.pop()
+                if left > 1 and stride != left * step:
+                    return None
+                left, step = left * outer, step if left > 1 else stride
+            strides.append(step)
+            left, step = left // extent, step * extent
+        return View(shape, tuple(reversed(strides)), self.offset)
+
     def read(self, storage: jax.Array) -> jax.Array:
         if 0 in self.shape:
             return jnp.zeros(self.shape, storage.dtype)

@@ -1,1 +1,1 @@
-"""The operators. Each module holds signatures, contracts and the call into a kernel."""
+"""The operators, by family. Rules that several share are in `rules`."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from jax_ascend.calling.planning import Plan
 from jax_ascend.core.soc import resolve_soc
 from jax_ascend.core.tiling import DynamicQuantTiling, RowSplit
-from jax_ascend.planning import Plan
 from jax_ascend.plots import canvas
 
 if TYPE_CHECKING:

@@ -1,24 +1,21 @@
-"""torch's own operators on the device: allocation, copies, and the three with a chip's rules."""
+"""torch's own operators on the device: allocation, copies, and those with a chip's rules."""
 
 import functools
 from typing import Any
 
 import torch
 
-from jax_ascend.core.checks import TORCH
-from jax_ascend.ops.dispatch import OPERATORS
+from jax_ascend.calling import OPERATORS
 from jax_ascend.torch_npu import backend, bridge
 from jax_ascend.torch_npu.backend import Op
 from jax_ascend.torch_npu.refusals import as_runtime_errors
 from jax_ascend.torch_npu.tensor import KERNELS, check_on_device, host_of, run_on_host
 
-OPERATOR_NAMES = ("exp", "exp_", "addcdiv", "addcdiv_", "roll")
-
 
 def register() -> None:
     backend.register_device_fallback(run_on_host)
     backend.register_device_kernel("_copy_from", _copy_from)
-    for name in OPERATOR_NAMES:
+    for name in (name for name, operator in OPERATORS.items() if operator.in_torch.is_aten):
         overloads = getattr(torch.ops.aten, name)
         for op in [overloads.default, *([] if name.endswith("_") else [overloads.out])]:
             KERNELS[op] = functools.partial(_run_on_chip, name, op)
@@ -41,12 +38,6 @@ def _run_on_chip(name: str, op: Op, /, *args: Any, **kwargs: Any) -> torch.Tenso
     with as_runtime_errors(name):
         if "out" in given:
             arguments["out"] = bridge.describe(shape, given["out"].dtype)
-        elif name == "addcdiv":
-            TORCH.require(
-                any(tensor.is_floating_point() or tensor.is_complex() for tensor in inputs[1:]),
-                "`tensor1` and `tensor2` are both integers, which torch does not divide",
-                "Convert one to a float",
-            )
         result = bridge.run(name, arguments)
     if target is None:
         return result

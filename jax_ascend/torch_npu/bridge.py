@@ -10,23 +10,31 @@ import ml_dtypes
 import numpy as np
 import torch
 
+from jax_ascend.calling import OPERATORS
 from jax_ascend.core.checks import TORCH, Shape
 from jax_ascend.core.dtypes import DTYPES, dtype_name
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.core.views import View
-from jax_ascend.ops.dispatch import OPERATORS
 from jax_ascend.torch_npu import chip
 from jax_ascend.torch_npu.tensor import NpuTensor, host_of
 
 
 def run(name: str, arguments: dict[str, Any]) -> Any:
     """Calls an operator on the current chip, with torch tensors in and new npu tensors out."""
-    operands = {
-        key: to_operand(value) if isinstance(value, torch.Tensor) else value
-        for key, value in arguments.items()
-    }
-    result = OPERATORS[name].function(**operands, soc=chip.current().name)
-    return tuple(map(to_device, result)) if isinstance(result, tuple) else to_device(result)
+    operator = OPERATORS[name]
+    operands = {key: _crossed(value) for key, value in arguments.items()}
+    if rules := operator.in_torch.rules:
+        requiring_grad = [k for k, value in arguments.items() if getattr(value, "requires_grad", 0)]
+        operands |= rules(operator.describe(operator.bind(**operands)), frozenset(requiring_grad))
+    with jax.enable_x64(True):  # So that counts have a device's type.
+        result = operator.function(**operands, soc=chip.current().name)
+        return jax.tree.map(to_device, result, is_leaf=lambda value: isinstance(value, Tensor))
+
+
+def _crossed(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_crossed, value))
+    return to_operand(value) if isinstance(value, torch.Tensor) else value
 
 
 def to_operand(tensor: torch.Tensor) -> np.ndarray | Tensor:

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
+from jax_ascend.calling.planning import plan
 from jax_ascend.core.checks import NULL, TORCH, Shape
 from jax_ascend.core.dtypes import DTYPES, dtype_name
 from jax_ascend.core.soc import Arch
 from jax_ascend.core.storage_formats import FORMAT_CODES, TILED_FORMATS, format_name, storage_shape
 from jax_ascend.core.tensor import Tensor
-from jax_ascend.planning import plan
 from jax_ascend.torch_npu import bridge, chip
 from jax_ascend.torch_npu.backend import Kernel
 from jax_ascend.torch_npu.tensor import Label, NpuTensor

@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 
-from jax_ascend.ops.arguments import Kind
-from jax_ascend.ops.dispatch import OPERATORS, Operator
-from jax_ascend.torch_npu import aten, backend, bridge, format_cast, gradients, weights
+from jax_ascend.calling import OPERATORS, Kind, Operator
+from jax_ascend.torch_npu import backend, bridge, format_cast, gradients, weights
 from jax_ascend.torch_npu.refusals import as_runtime_errors
 from jax_ascend.torch_npu.tensor import KERNELS, check_on_device
-from jax_ascend.torch_npu.torch_layer import DERIVED_ARGUMENTS, apply_torch_rules
 
 _SCHEMA_TYPES = {
     Kind.TENSOR: "Tensor",
+    Kind.TENSORS: "Tensor[]",
+    Kind.SCALAR: "Scalar",
     Kind.DTYPE: "int",  # torch turns a `torch.dtype` into its integer.
     Kind.INT: "int",
     Kind.FLOAT: "float",
@@ -31,7 +31,7 @@ def register() -> dict[str, Any]:
     generated = {
         _schema(operator): functools.partial(_run, name)
         for name, operator in OPERATORS.items()
-        if name not in (*aten.OPERATOR_NAMES, "format_cast")
+        if not (operator.in_torch.is_aten or operator.returns_tensor)
     }
     kernels = generated | format_cast.KERNELS | weights.KERNELS
     names = [_define(schema, kernel) for schema, kernel in kernels.items()]
@@ -42,7 +42,7 @@ def _schema(operator: Operator) -> str:
     positional: list[str] = []
     keywords: list[str] = []
     for name, parameter in operator.parameters.items():
-        if name in DERIVED_ARGUMENTS:
+        if name in operator.in_torch.hidden:
             continue
         declared = operator.signature.parameters[name]
         text = f"{_SCHEMA_TYPES[parameter.kind]}{'?' * parameter.optional} {name}"
@@ -50,11 +50,12 @@ def _schema(operator: Operator) -> str:
             text += f"={declared.default!r}"
         (keywords if declared.kind == declared.KEYWORD_ONLY else positional).append(text)
     arguments = ", ".join([*positional, "*", *keywords] if keywords else positional)
-    return f"npu_{operator.name}({arguments}) -> ({', '.join(['Tensor'] * len(operator.results))})"
+    results = ", ".join("Tensor[]" if is_list else "Tensor" for is_list in operator.returns_lists)
+    return f"npu_{operator.name}({arguments}) -> ({results})"
 
 
 def _run(name: str, /, **arguments: Any) -> Any:
-    return bridge.run(name, apply_torch_rules(name, arguments))
+    return bridge.run(name, arguments)
 
 
 def _define(schema: str, implementation: Callable[..., Any]) -> str:

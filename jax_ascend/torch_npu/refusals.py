@@ -3,19 +3,10 @@
 import contextlib
 from collections.abc import Iterator
 
+from jax_ascend.calling import OPERATORS
 from jax_ascend.core.checks import Refusal
 from jax_ascend.core.errors import AclnnError, StageName
 from jax_ascend.torch_npu import chip
-
-# Where aclnn's name is not the operator's in camel case.
-_ACLNN_NAMES = {
-    "addcdiv_": "InplaceAddcdiv",
-    "exp_": "InplaceExp",
-    "format_cast": "NpuFormatCast",
-    "format_cast_": "NpuFormatCast",
-    "rotary_mul": "RotaryPositionEmbedding",
-    "swiglu": "SwiGlu",
-}
 
 
 class RefusedError(RuntimeError):
@@ -37,8 +28,8 @@ def as_runtime_errors(name: str) -> Iterator[None]:
 
 
 def _converted(name: str, error: AclnnError) -> RefusedError:
-    aclnn_name = _ACLNN_NAMES.get(name, name.title().replace("_", ""))
-    failed_call = f"call aclnn{aclnn_name} failed, error code is {error.status}\n"
+    aclnn_name = (OPERATORS.get(name) or OPERATORS[name.removesuffix("_")]).aclnn_names[0]
+    failed_call = f"call {aclnn_name} failed, error code is {error.status}\n"
     converted = RefusedError(f"{'' if error.stage == 'torch' else failed_call}{error}")
     converted.status, converted.stage = error.status, error.stage
     return converted

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from comparison.planting import E4M3, GAMMA, X2, X, causes, normal, nudged
 
+from jax_ascend.calling import OPERATORS
 from jax_ascend.comparison import compare
-from jax_ascend.ops.dispatch import OPERATORS
 from validation import oracle
 
 SMALL, ROW = normal((1, 2, 2, 32)), normal(32)

@@ -91,10 +91,11 @@ class DynamicQuantTiling:
     inner_loop_tail: int = 0
     group_num: int = 0
     align_group_num: int = 0
+    dst_type_max: float = 0.0
 
-    def vendor_fields(self) -> dict[str, int]:
-        fields = _camel_case(self, skip=("template", "split", "arch", "packs_int4"))
-        return {**fields, "blockDim": self.core_num}
+    def vendor_fields(self) -> dict[str, float]:
+        fields = _camel_case(self, skip=("template", "split", "arch", "packs_int4", "dst_type_max"))
+        return {**fields, "dstTypeMax": self.dst_type_max, "blockDim": self.core_num}
 
     def core_of(self, row: int) -> int:
         """The core that owns `row`, or the first of those that share it."""
@@ -119,7 +120,7 @@ class DynamicQuantTiling:
             loop_cnt=len(rows) // per_load,
             remain_row=len(rows) % per_load,
             right_padding=padding,
-            is_pad=padding > 0,
+            is_pad=padding > 0 and not large,
             out_align_len=out_align_len,
             size_float_len=_up(len(rows) if large else per_load, 8),
             len_head=lengths[0],
@@ -199,6 +200,7 @@ def tile_dynamic_quant(
     symmetric: bool = True,
     quant_mode: str = "pertoken",
     empty_group_index: bool = False,
+    dst_type_max: float = 0.0,
 ) -> DynamicQuantTiling | None:
     """Tiles a valid call. `groups` is the length of `group_index`, 0 without one.
 
@@ -211,7 +213,9 @@ def tile_dynamic_quant(
     if soc.arch == Arch.ASCEND950 and quant_mode != "perchannel":
         tiling = _tile_950(job, symmetric, per_tensor=quant_mode == "pertensor")
         scratch = (4 if symmetric else 8) * tiling.core_num
-        return dataclasses.replace(tiling, workspace=_BASE_WORKSPACE + scratch)
+        return dataclasses.replace(
+            tiling, workspace=_BASE_WORKSPACE + scratch, dst_type_max=dst_type_max
+        )
     if soc.arch == Arch.A2:
         special = symmetric and not groups and not empty_group_index and _tile_a2_special(job)
         return special or _tile_a2_general(job, dtype)

@@ -5,7 +5,7 @@ import torch
 import torch_npu
 from torch_npu import Format, get_npu_format, npu_format_cast
 
-from jax_ascend.ops.dispatch import OPERATORS
+from jax_ascend.calling import OPERATORS
 from jax_ascend.torch_npu import install
 
 

@@ -1,0 +1,200 @@
+"""The second phase: running a call that passed its checks."""
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_ascend.calling import gradients
+from jax_ascend.calling.parameters import Arguments, Parameter, specs_in
+from jax_ascend.calling.recipe import Kernel, Recipe
+from jax_ascend.calling.results import Result, flattened
+from jax_ascend.core.dtypes import is_64_bit
+from jax_ascend.core.sharding import call_with_auto_axes
+from jax_ascend.core.soc import Soc
+from jax_ascend.core.spec import Spec, unshared
+from jax_ascend.core.tensor import Tensor, unwrapped
+from jax_ascend.numerics.variation import FreeStep, varied
+
+
+class Call:
+    """One static signature of an operator, with its compiled function.
+
+    Everything that the signature decides is decided here once, so a repeated call is cheap.
+
+    Attributes:
+      results: in the operator's order, with those of a list `y` named `y0`, `y1` and so on.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        soc: Soc,
+        recipe: Recipe,
+        result_names: Sequence[str],
+        operands: Mapping[Parameter, Any],
+        *,
+        as_tensors: bool,
+    ) -> None:
+        """`operands` describes the arguments that are not static."""
+        self.name, self.soc, self.recipe = name, soc, recipe
+        chex.assert_equal(set(recipe.results), set(result_names))
+        self._declared = {result: recipe.results[result] for result in result_names}
+        self.results: dict[str, Result] = flattened(self._declared)
+        self._operands = {parameter.name: value for parameter, value in operands.items()}
+        self._unread = {parameter.name for parameter in operands if not parameter.is_read}
+        specs = [spec for value in operands.values() for spec in specs_in(value)]
+        outputs = [result.spec for result in self.results.values()]
+        written = [value for parameter, value in operands.items() if parameter.is_written]
+        for spec in outputs:
+            if spec in specs and spec not in written and not recipe.returns_argument:
+                raise TypeError(f"{name} writes `{spec.name}`, so its signature must say so.")
+        self._as_tensors = as_tensors or any(spec.is_tensor for spec in specs)
+        self._layouts = [spec.layout._replace(soc=soc) for spec in outputs]
+        self._has_lists = any(not isinstance(each, Result) for each in self._declared.values())
+        self._needs_x64 = any(is_64_bit(spec.storage_dtype) for spec in [*specs, *outputs])
+        # A destination that the result fills only lends its shape and dtype.
+        self._inputs = [
+            name
+            for name, value in self._operands.items()
+            if value is not None and (name not in self._unread or value.is_strided)
+        ]
+
+        def compute(*storages: Any) -> list[jax.Array]:
+            shapes = [spec.storage_shape for spec in outputs]
+            return call_with_auto_axes(self._compute, storages, shapes)
+
+        compute.__name__ = name
+        self._compiled = jax.jit(compute, keep_unused=True)  # Empty inputs still name the devices.
+
+    def __call__(self, arguments: Mapping[str, Any]) -> Any:
+        if self.recipe.warning:
+            warnings.warn(f"{self.name}: {self.recipe.warning}", stacklevel=4)
+        return self.wrap(self.run(arguments))
+
+    def run(self, arguments: Mapping[str, Any]) -> list[jax.Array]:
+        """The storage of each of `results`."""
+        storages = self._storages(arguments)
+        if self.recipe.returns_argument:
+            untouched = storages[self._inputs.index(self.recipe.returns_argument)]
+            if isinstance(untouched, jax.Array):
+                return [untouched]
+        if self._needs_x64:
+            with jax.enable_x64(True):
+                return self._compiled(*storages)
+        return self._compiled(*storages)
+
+    def run_varied(
+        self,
+        arguments: Mapping[str, Any],
+        steps: tuple[FreeStep, ...],
+        ulps: Sequence[Any],
+        unrounded: bool,
+    ) -> dict[str, jax.Array]:
+        """The results under `numerics.variation`, which is how `compare` plays another device."""
+        with jax.enable_x64(self._needs_x64 or jax.enable_x64.value):
+            return self._compiled_varied(self._storages(arguments), ulps, steps, unrounded)
+
+    def defined_part(self, name: str, arguments: Mapping[str, Any]) -> np.ndarray | None:
+        """Where the chip writes the result `name`, if that depends on the arguments' values."""
+        if (part := self.results[name].defined_part) is None:
+            return None
+        with jax.enable_x64(self._needs_x64 or jax.enable_x64.value):
+            storages = jax.tree.map(jnp.asarray, self._storages(arguments))
+            return np.asarray(part(self._arrays(storages)))
+
+    @functools.cached_property
+    def _compiled_varied(self) -> Callable[..., dict[str, jax.Array]]:
+        def compute(
+            storages: list[Any], ulps: list[jax.Array], steps: tuple[FreeStep, ...], unrounded: bool
+        ) -> dict[str, jax.Array]:
+            with varied(dict(zip(steps, ulps, strict=True)), skips_last_cast=unrounded):
+                return self._evaluate(self.recipe.kernel, self._arrays(storages))
+
+        return jax.jit(compute, static_argnums=(2, 3))
+
+    def wrap(self, storages: list[Any]) -> Any:
+        """The results as the caller gets them."""
+        if self._as_tensors:
+            pairs = zip(self._layouts, storages, strict=True)
+            storages = [Tensor.tree_unflatten(layout, [storage]) for layout, storage in pairs]
+        if self._has_lists:
+            rest = iter(storages)
+            storages = [
+                next(rest) if isinstance(result, Result) else [next(rest) for _ in result]
+                for result in self._declared.values()
+            ]
+        return storages[0] if len(storages) == 1 else tuple(storages)
+
+    def _storages(self, arguments: Mapping[str, Any]) -> list[Any]:
+        """The arrays that the call reads."""
+        return [self._storage(name, arguments[name]) for name in self._inputs]
+
+    def _arrays(self, storages: Sequence[Any]) -> Arguments:
+        """`storages` as a kernel gets them."""
+        given = dict(zip(self._inputs, storages, strict=True))
+
+        def dense(name: str, described: Any) -> Any:
+            if name in self.recipe.as_stored or not specs_in(described):
+                return given.get(name)
+            if isinstance(described, Spec):
+                return described.read(given[name])
+            return list(map(Spec.read, described, given[name]))
+
+        read = {name: each for name, each in self._operands.items() if name not in self._unread}
+        return Arguments(**{name: dense(name, described) for name, described in read.items()})
+
+    def _evaluate(self, kernel: Kernel | None, arrays: Arguments) -> dict[str, jax.Array]:
+        """The dense values of each of `results`."""
+        returned = {} if kernel is None else kernel(arrays)
+        if not isinstance(returned, Mapping):
+            (only,) = self._declared
+            returned = {only: returned}
+        computed = flattened(returned)
+        for name, result in self.results.items():
+            is_unwritten = kernel is None or not result.is_defined or result.spec.is_empty
+            if result.spec.is_empty or (is_unwritten and computed.get(name) is None):
+                computed[name] = jnp.zeros(result.spec.shape, result.spec.storage_dtype)
+        return {name: computed[name] for name in self.results}
+
+    def _compute(self, *storages: Any) -> list[jax.Array]:
+        given = dict(zip(self._inputs, storages, strict=True))
+        if self.recipe.returns_argument:
+            return [given[self.recipe.returns_argument]]
+
+        def kernel(dense: dict[str, Any]) -> dict[str, jax.Array]:
+            return self._evaluate(self.recipe.kernel, Arguments(**dense))
+
+        def formula(dense: dict[str, Any]) -> dict[str, jax.Array]:
+            values = self._evaluate(self.recipe.formula, Arguments(**dense))
+            return {n: v.astype(self.results[n].spec.storage_dtype) for n, v in values.items()}
+
+        if self.recipe.formula or not self.recipe.kernel:
+            function = gradients.with_derivatives_of(formula, kernel)
+        else:
+            function = gradients.without_gradient(self.name, kernel)
+        values = function(vars(self._arrays(storages)))
+        delivered = []
+        for name, result in self.results.items():
+            spec, value = result.spec, values[name]
+            chex.assert_equal((value.shape, value.dtype), (spec.shape, spec.storage_dtype))
+            delivered.append(spec.write(given.get(spec.name), value))
+        return delivered
+
+    def _storage(self, name: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._storage(name, item) for item in value]
+        value = value.storage if type(value) is Tensor else unwrapped(value)
+        if type(value) is jax.ShapeDtypeStruct:
+            raise TypeError(
+                f"{self.name}: `{name}` has a shape but no data. Pass an array, or use "
+                f"`plan({self.name}, ...)` to check the call without running it."
+            )
+        if self.recipe.host_scalar and type(self._operands[name]) is str:
+            return self.recipe.host_scalar(value)
+        return unshared(value)

@@ -1,0 +1,211 @@
+"""Declaring an operator, and the first phase of a call: describe, choose the chip, check."""
+
+import dataclasses
+import inspect
+import typing
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import jax
+
+from jax_ascend.calling.call import Call
+from jax_ascend.calling.parameters import Arguments, Parameter, require_static, specs_in
+from jax_ascend.calling.recipe import Recipe
+from jax_ascend.core.checks import NULL, TORCH, Refusal
+from jax_ascend.core.soc import DEFAULT_SOC, FAMILIES, Soc, ambient_soc, resolve_soc
+from jax_ascend.core.spec import Spec
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+# Raises a `Refusal`, or says how to compute the call.
+Contract = Callable[[Soc, Arguments], Recipe]
+
+_MAX_CACHED_CALLS = 512  # For each operator. A call holds a compiled program.
+
+
+@dataclasses.dataclass(frozen=True)
+class InTorch:
+    """Where torch_npu's function differs from the operator.
+
+    Attributes:
+      is_aten: it is torch's own function of this name, and not `npu_<name>`.
+      hidden: arguments that it does not take, and `rules` works out.
+      rules: the checks on what only a torch tensor has. It takes the described arguments, any of
+        which may be `None`, and the names of those that require a gradient. It returns the
+        arguments to change.
+    """
+
+    is_aten: bool = False
+    hidden: tuple[str, ...] = ()
+    rules: Callable[[Arguments, frozenset[str]], Mapping[str, Any]] | None = None
+
+
+class Operator:
+    """A public function with its contract. `operator` explains the arguments."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        contract: Contract,
+        results: tuple[str, ...],
+        aclnn: Sequence[str],
+        look_alikes: Sequence[Mapping[str, Any]],
+        in_torch: InTorch,
+        returns_tensor: bool,
+    ) -> None:
+        self.function, self.contract, self.results = function, contract, results
+        self.look_alikes, self.in_torch, self.returns_tensor = look_alikes, in_torch, returns_tensor
+        self.name = function.__name__
+        camel_case = "Inplace" * self.name.endswith("_") + self.name.title().replace("_", "")
+        self.aclnn_names = tuple(f"aclnn{name}" for name in aclnn or [camel_case])
+        annotations = typing.get_type_hints(function)
+        declared = inspect.signature(function).parameters
+        self.parameters = {
+            name: Parameter.from_annotation(name, annotations[name])
+            for name in declared
+            if name != "soc"
+        }
+        self.signature = inspect.Signature(
+            [p.replace(annotation=p.empty) for p in declared.values()]
+        )
+        returned = annotations["return"]
+        kinds = typing.get_args(returned) if len(results) > 1 else [returned]
+        self.returns_lists = [typing.get_origin(kind) is list for kind in kinds]
+        self._keys = [(name, parameter.key) for name, parameter in self.parameters.items()]
+        self._calls: dict[Hashable, Call] = {}
+
+    def bind(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Every argument by name, defaults included."""
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            names = ", ".join(self.signature.parameters)
+            raise TypeError(f"{self.name}: {error}. Its arguments are {names}.") from None
+        bound.apply_defaults()
+        return bound.arguments
+
+    def describe(self, arguments: Mapping[str, Any]) -> Arguments:
+        return Arguments(
+            **{n: p.describe(self.name, arguments[n]) for n, p in self.parameters.items()}
+        )
+
+    def prepare(self, arguments: Mapping[str, Any]) -> Call:
+        """Checks a call, or recalls the outcome for the same static signature."""
+        try:
+            setting = arguments["soc"], ambient_soc(), jax.enable_x64.value
+            key = (setting, *[key_of(arguments[name]) for name, key_of in self._keys])
+            call = self._calls.get(key)
+        except (AttributeError, TypeError):  # The checks will name the odd argument.
+            return self._check(arguments)
+        if call is None:
+            call = self._calls[key] = self._check(arguments)
+            for oldest in list(self._calls)[:-_MAX_CACHED_CALLS]:
+                self._calls.pop(oldest, None)
+        return call
+
+    def _check(self, arguments: Mapping[str, Any]) -> Call:
+        described = vars(self.describe(arguments))
+        specs = [spec for value in described.values() for spec in specs_in(value)]
+        soc = self._choose_soc(arguments["soc"], specs)
+        try:
+            recipe = self._recipe(soc, described)
+        except Refusal as refusal:
+            accepting = [name for name, other in FAMILIES.items() if self._takes(other, described)]
+            raise refusal.error(f"{self.name} on {soc.name}", accepting) from None
+        except jax.errors.InconclusiveDimensionOperation:
+            shapes = ", ".join(f"`{spec.name}` has shape {spec.shape}" for spec in specs)
+            raise TypeError(
+                f"{self.name}: {shapes}, but the checks and the tiling need concrete sizes. "
+                "Export the call once for each shape."
+            ) from None
+        operands = {p: described[name] for name, p in self.parameters.items() if not p.is_static}
+        return Call(self.name, soc, recipe, self.results, operands, as_tensors=self.returns_tensor)
+
+    def _recipe(self, soc: Soc, described: dict[str, Any]) -> Recipe:
+        for name, value in described.items():
+            present = value is not None or self.parameters[name].optional
+            NULL.require(present, f"`{name}` is None, but is required", "Pass a value for it")
+        for value in described.values():
+            for spec in specs_in(value):
+                spec.check_layout()
+        return self.contract(soc, Arguments(**described))
+
+    def _takes(self, soc: Soc, described: dict[str, Any]) -> bool:
+        try:
+            self._recipe(soc, described)
+        except (Refusal, NotImplementedError):
+            return False
+        return True
+
+    def _choose_soc(self, named: str | Soc | None, specs: list[Spec]) -> Soc:
+        require_static(self.name, "soc", named)
+        claims = [(f"`{spec.name}` is on", spec.layout.soc) for spec in specs if spec.layout.soc]
+        # A chip's name says more than its family's, so it goes first.
+        claims.sort(key=lambda claim: claim[1].name == claim[1].family)
+        if named is not None:
+            claims.insert(0, ("`soc` is", resolve_soc(named)))
+        for index, (who, soc) in enumerate(claims):
+            for other_who, other in claims[:index]:
+                if not soc.agrees_with(other):
+                    reason = f"{other_who} {other.name}, but {who} {soc.name}"
+                    remedy = (
+                        "Use one chip. `Tensor(tensor.dense(), dtype=tensor.dtype)` belongs to none"
+                    )
+                    raise Refusal(TORCH, reason, remedy).error(self.name)
+        return claims[0][1] if claims else ambient_soc() or DEFAULT_SOC
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(
+    contract: Contract,
+    *results: str,
+    aclnn: Sequence[str] = (),
+    look_alikes: Sequence[Mapping[str, Any]] = (),
+    in_torch: InTorch | None = None,
+    returns_tensor: bool = False,
+) -> Callable[[Function], Function]:
+    """Declares a function to be an operator. Its signature is the only list of its arguments.
+
+    Args:
+      contract: makes the chip's checks.
+      results: their names, in order.
+      aclnn: its names after "aclnn", unless that is its own in camel case.
+      look_alikes: static arguments that a kernel could take for the caller's. `compare` tries each
+        set, and names it after its first argument.
+      in_torch: what the stand-in must know.
+      returns_tensor: whether arrays give a `Tensor` too.
+    """
+
+    def register(function: Function) -> Function:
+        declared = Operator(
+            function, contract, results, aclnn, look_alikes, in_torch or InTorch(), returns_tensor
+        )
+        OPERATORS[declared.name] = declared
+        # `help` would spell out every annotation, and bury the arguments.
+        function.__signature__ = declared.signature  # type: ignore[attr-defined]
+        return function
+
+    return register
+
+
+def each(**options: Iterable[Any]) -> list[dict[str, Any]]:
+    """Look-alikes that change one argument: `each(a=(1, 2))` is `[{"a": 1}, {"a": 2}]`."""
+    return [{name: value} for name, values in options.items() for value in values]
+
+
+def dispatch(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+    """The whole body of a public function: check, then run."""
+    return OPERATORS[function.__name__].prepare(arguments)(arguments)
+
+
+def find_operator(op: Callable[..., Any] | str) -> Operator:
+    """The operator that a public function stands for, or its name here, in torch_npu or aclnn."""
+    for known in OPERATORS.values():
+        names = (known.name, f"npu_{known.name}", *known.aclnn_names)
+        if op is known.function or (isinstance(op, str) and op in names):
+            return known
+    raise (ValueError if isinstance(op, str) else TypeError)(
+        f"`op` is {op!r}, but must be one of jax_ascend's operators: "
+        f"{', '.join(sorted(OPERATORS))}."
+    )

@@ -1,0 +1,54 @@
+"""What a contract returns for a call that it accepts."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from jax_ascend.calling.parameters import Arguments
+from jax_ascend.calling.results import Result
+from jax_ascend.core.spec import Spec
+from jax_ascend.core.tiling import Tiling
+
+# Takes a call's arrays, and returns a dict of its results by name, or else the only one.
+Kernel = Callable[[Arguments], Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """The results of a call, how to compute them, and what the chip would do.
+
+    Attributes:
+      results: by the names that the operator declares. A list gives the caller a list.
+      kernel: gets each tensor dense and row-major. `None` stands for a call that writes nothing,
+        whose results are zeros.
+      steps: the low-level operators that the chip's executor would record.
+      tiling: how the chip would divide the work, where that is known.
+      warning: what the chip would log. Each call raises it as a Python warning.
+      notes: what else a plan should say of the call.
+      formula: the kernel in plain arithmetic, whose derivatives become the operator's.
+      as_stored: the arguments that the kernel wants as they lie in memory, to read only a part of
+        them or in their own order. `Spec.read` gives their dense values.
+      host_scalar: converts a scalar that is known on the host, before JAX can narrow it.
+      returns_argument: names the argument that is, untouched, the only result.
+    """
+
+    results: Mapping[str, Result | Sequence[Result]]
+    kernel: Kernel | None = None
+    steps: tuple[str, ...] = ()
+    tiling: Tiling | None = None
+    warning: str | None = None
+    notes: tuple[str, ...] = ()
+    formula: Kernel | None = None
+    as_stored: tuple[str, ...] = ()
+    host_scalar: Callable[[Any], Any] | None = None
+    returns_argument: str | None = None
+
+    @property
+    def workspace_size(self) -> int | None:
+        return getattr(self.tiling, "workspace", None) if self.steps else 0
+
+
+def launch(name: str, *inputs: Spec | None, outputs: int = 1) -> tuple[str, ...]:
+    """The steps of an operator that is one kernel between dense tensors."""
+    gathers = ["Contiguous" for spec in inputs if spec is not None]
+    return (*gathers, name, *["ViewCopy"] * outputs)

@@ -1,0 +1,180 @@
+"""`rotary_mul`."""
+
+from typing import NamedTuple
+
+import jax
+
+from jax_ascend.calling import (
+    Arguments,
+    Operand,
+    Out,
+    Recipe,
+    Result,
+    dispatch,
+    each,
+    launch,
+    operator,
+)
+from jax_ascend.core.checks import ACLNN, TILING, TORCH
+from jax_ascend.core.promotion import promote
+from jax_ascend.core.soc import Arch, Soc
+from jax_ascend.core.spec import Spec
+from jax_ascend.core.tiling.rows import ceil_div
+from jax_ascend.kernels import rotary
+
+_MODES = ("half", "interleave", "quarter", "interleave-half")
+_WIDEST_ON_A2 = 896
+_BLOCK_BYTES = 32
+
+
+class _Support(NamedTuple):
+    max_widths: dict[str, int | None]  # By mode.
+    is_fused: bool  # Whether one kernel rounds once.
+
+
+_SUPPORT = {
+    Arch.ASCEND950: _Support(dict.fromkeys(_MODES, 1024), is_fused=True),
+    Arch.A2: _Support({"half": _WIDEST_ON_A2, "interleave": None}, is_fused=True),
+    Arch.ASCEND310P: _Support({"half": None}, is_fused=False),
+    Arch.ASCEND910: _Support({"half": None}, is_fused=False),
+}
+
+
+def _contract(soc: Soc, args: Arguments) -> Recipe:
+    x, cos, sin, mode, support = args.input, args.r1, args.r2, args.rotary_mode, _SUPPORT[soc.arch]
+    reorder = "Choose one of those, and reorder the last axis of all three tensors to suit it"
+    TORCH.one_of("rotary_mode", mode, support.max_widths, remedy=reorder)
+    for tensor in (x, cos, sin):
+        ACLNN.dtype(tensor, soc.floats)
+    ACLNN.require(
+        args.rotate is None or soc.arch != Arch.ASCEND950,
+        "`rotate` is given, but this chip takes no rotation matrix",
+        "Leave it out, and pass the `rotary_mode` that moves the elements as it does",
+    )
+    if x.is_empty and support.is_fused:
+        return Recipe({"y": Result.values(x.shape, x.dtype)})
+    TILING.rank(x, 3 if support.is_fused else 4, 4)
+    matrix = args.rotate if support.is_fused else None
+    shape, dtype = x.shape, x.dtype
+    if not support.is_fused and shape[-1] % 64:  # torch_npu composes plain operators.
+        shape = TORCH.broadcast("`input`, `r1` and `r2`", shape, cos.shape, sin.shape)
+        dtype = promote(dtype, promote(cos.dtype, sin.dtype))
+        steps: tuple[str, ...] = ("Chunk", "Neg", "Concat", "Mul", "Mul", "Add")
+    else:
+        _check_tables(x, cos, sin)
+        name = "RotaryPositionEmbedding" if support.is_fused else "RotaryMul"
+        steps = launch(name, x, cos, sin, matrix)
+    TILING.multiple(x, -1, 4 if mode == "quarter" else 2, f"for mode {mode}")
+    widest = _WIDEST_ON_A2 if matrix else support.max_widths[mode]
+    TILING.require(
+        widest is None or x.shape[-1] <= widest,
+        f"the last axis of `input` has size {x.shape[-1]}, but must be at most {widest}",
+        "If it holds several heads, give them an axis of their own",
+    )
+    if matrix:
+        ACLNN.same_dtype(matrix, x)
+        TILING.rank(x, 4, 4, "with `rotate`")
+        TILING.shape(matrix, x.shape[-1:] * 2)
+    if soc.arch == Arch.A2 and mode == "interleave":
+        _check_interleave_on_a2(x, cos)
+    elif soc.arch == Arch.A2 and not matrix:
+        _check_half_on_a2(x, cos, soc.vector_cores)
+
+    results = {"y": Result.values(shape, dtype)}
+    if 0 in shape:
+        return Recipe(results)
+    rotation = rotary.Rotation(mode, support.is_fused, dtype)
+
+    def operands(arrays: Arguments) -> tuple[jax.Array, ...]:
+        return arrays.input, arrays.r1, arrays.r2, *([arrays.rotate] if matrix else [])
+
+    return Recipe(
+        results,
+        lambda arrays: rotation.exact(*operands(arrays)),
+        steps,
+        formula=lambda arrays: rotation.plain(*operands(arrays)),
+    )
+
+
+def _check_tables(x: Spec, cos: Spec, sin: Spec) -> None:
+    remedy = "Give it an axis of size 1 for each axis of `input` that shares its values"
+    TILING.rank(cos, x.rank, x.rank, "like `input`", remedy)
+    TILING.same_shape(sin, cos)
+    TILING.require(
+        all(n in (1, m) for n, m in zip(cos.shape[:-1], x.shape, strict=False)),
+        f"`r1` has shape {list(cos.shape)}, which does not broadcast to `input`'s {list(x.shape)}",
+        "Put the tables' axes in the order of the input's, with size 1 where they are shared",
+    )
+    TILING.require(
+        cos.shape[-1] == x.shape[-1],
+        f"`r1` has shape {list(cos.shape)}, but needs the last axis of `input`, {list(x.shape)}",
+        "Give each element its own entry. Half-width tables go twice side by side for mode half, "
+        "and each entry twice in a row for interleave",
+    )
+
+
+def _leading_sizes(tensor: Spec) -> tuple[int, ...]:
+    return (1, *tensor.shape)[-4:-1]
+
+
+def _check_interleave_on_a2(x: Spec, cos: Spec) -> None:
+    a, b, c = _leading_sizes(x)
+    TILING.require(
+        _leading_sizes(cos) in ((a, 1, 1), (1, b, 1), (1, 1, c)),
+        f"`r1` has shape {list(cos.shape)} for an `input` of {list(x.shape)}, but in mode "
+        "interleave it must match one leading axis, and have size 1 on the others",
+        "Broadcast the tables to the input's shape, and reshape all three to [1, 1, rows, D]",
+    )
+
+
+def _check_half_on_a2(x: Spec, cos: Spec, cores: int) -> None:
+    (a, b, c), tables, width = _leading_sizes(x), _leading_sizes(cos), x.shape[-1]
+    if min(a, b, c) == 1:
+        return
+    if tables == (1, b, c):
+        holds, rule = False, "they cannot be shared by the first axis alone"
+    elif tables != (1, 1, c):
+        return
+    elif width // 2 * x.storage_dtype.itemsize % _BLOCK_BYTES == 0:
+        holds, rule = a * b <= 8 * c, f"at most {8 * c} rows may share them, not {a * b}"
+    else:
+        most = ceil_div(c, cores) // 2
+        holds = width >= 80 or a * b <= most
+        rule = f"with this last axis at most {most} rows may share them, not {a * b}"
+    TILING.require(
+        holds,
+        f"the tables have shape {list(cos.shape)} for an `input` of {list(x.shape)}, but {rule}",
+        "Broadcast `r1` and `r2` to the shape of `input`",
+    )
+
+
+@operator(_contract, "y", aclnn=["RotaryPositionEmbedding"], look_alikes=each(rotary_mode=_MODES))
+def rotary_mul(
+    input: Operand[Out],
+    r1: Operand[Out],
+    r2: Operand[Out],
+    rotary_mode: str = "half",
+    rotate: Operand[Out] | None = None,
+    *,
+    soc: str | None = None,
+) -> Out:
+    """The rotary position embedding: `input * r1 + rotated(input) * r2`.
+
+    From A2 on, the tables are rounded to the input's dtype and the result is rounded once. The two
+    early chips round each product instead, and unless 64 divides D they promote the dtypes.
+
+    Args:
+      input: rank 4, or from A2 on also rank 3, with an even last axis D.
+      r1: the cosines, with the input's rank and D. They broadcast over the other axes, but A2
+        and A3 refuse some broadcasts, among them `[1, 1, S, D]` for `[B, H, S, D]` if B H > 8 S.
+      r2: the sines, shaped like `r1`.
+      rotary_mode: "half"; from A2 on "interleave"; on ascend950 "quarter" and "interleave-half".
+      rotate: on A2 and A3, at rank 4, a `[D, D]` matrix with `rotated(input) = input @ rotate`.
+      soc: the chip.
+
+    >>> import jax.numpy as jnp
+    >>> x = jnp.array([[[1.0, 2.0, 3.0, 4.0]]])
+    >>> rotary_mul(x, jnp.zeros_like(x), jnp.ones_like(x)).tolist()
+    [[[-3.0, -4.0, 1.0, 2.0]]]
+    """
+    return dispatch(rotary_mul, locals())

@@ -1,0 +1,66 @@
+"""`swiglu`."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+from jax_ascend.calling import (
+    Arguments,
+    Operand,
+    Out,
+    Recipe,
+    Result,
+    dispatch,
+    launch,
+    operator,
+)
+from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH
+from jax_ascend.core.soc import Arch, Soc
+from jax_ascend.kernels import activations
+from jax_ascend.numerics.variation import SIGMOID
+
+
+def _contract(soc: Soc, args: Arguments) -> Recipe:
+    x = args.input
+    axis = TORCH.axis("dim", args.dim, x)
+    ACLNN.reporting("an unknown status").available(soc.arch != Arch.ASCEND910)
+    ACLNN.dtype(x, soc.floats)
+    ACLNN.rank(x, most=MAX_RANK)
+    TILING.multiple(x, args.dim, 2, "to split in halves", "Join two halves of one size")
+    if soc.arch == Arch.ASCEND310P:
+        TILING.require(not x.is_empty, "`input` is empty", "Skip the call")
+        half_bytes = math.prod(x.shape[axis:]) // 2 * x.storage_dtype.itemsize
+        TILING.require(
+            half_bytes % 64 == 0,
+            f"half of `input` from `dim` on takes {half_bytes} bytes, but must be a multiple of 64",
+            "Pad each half with zeros before joining them",
+        )
+    shape = tuple(size // 2 if a == axis else size for a, size in enumerate(x.shape))
+    results = {"y": Result.values(shape, x.dtype).behind(SIGMOID)}
+    if x.is_empty:
+        return Recipe(results)
+
+    def formula(arrays: Arguments) -> jax.Array:
+        gate, up = jnp.split(arrays.input.astype(jnp.float32), 2, axis)
+        return jax.nn.silu(gate) * up
+
+    return Recipe(
+        results,
+        lambda arrays: activations.swiglu(arrays.input, axis),
+        launch("SwiGlu", x),
+        formula=formula,
+    )
+
+
+@operator(_contract, "y", aclnn=["SwiGlu"])
+def swiglu(input: Operand[Out], dim: int = -1, *, soc: str | None = None) -> Out:
+    """`silu(a) * b` for the halves `a` and `b` of `input` along `dim`. ascend910 lacks it.
+
+    It is computed in float32 and rounded once. The last bits of the chip's `exp` are not published.
+
+    >>> import jax.numpy as jnp
+    >>> swiglu(jnp.array([[0.0, 32.0, 5.0, 0.5]], jnp.bfloat16)).tolist()
+    [[0.0, 16.0]]
+    """
+    return dispatch(swiglu, locals())

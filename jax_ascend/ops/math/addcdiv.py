@@ -1,0 +1,115 @@
+"""`addcdiv` and `addcdiv_`."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jax_ascend.calling import (
+    Arguments,
+    Destination,
+    InTorch,
+    Operand,
+    Out,
+    Recipe,
+    Scalar,
+    Updated,
+    dispatch,
+    operator,
+)
+from jax_ascend.core.checks import ACLNN, MAX_RANK, TORCH
+from jax_ascend.core.promotion import promote
+from jax_ascend.core.soc import Arch, Soc
+from jax_ascend.core.spec import Spec
+from jax_ascend.kernels import elementwise
+from jax_ascend.ops.math.destination import cast_into, check_can_cast, check_result_shape
+
+
+def _contract(soc: Soc, args: Arguments, *, in_place: bool = False) -> Recipe:
+    x, out = args.x, args.x if in_place else args.out
+    inputs = (x, args.tensor1, args.tensor2)
+    for tensor in inputs:
+        ACLNN.dtype(tensor, (*reversed(soc.floats), "float64", "int64"))
+    dtype = promote(x.dtype, promote(args.tensor1.dtype, args.tensor2.dtype))
+    check_can_cast(dtype, out)
+    for tensor in (*inputs, out or x):
+        ACLNN.rank(tensor, most=MAX_RANK)
+    shape = ACLNN.broadcast("`x`, `tensor1` and `tensor2`", *(t.shape for t in inputs))
+    check_result_shape(shape, out)
+
+    keeps_float32 = (
+        soc.arch == Arch.ASCEND950
+        and x.dtype in soc.half_floats
+        and "float" in args.value
+        and dtype != "float64"
+    )
+    value_dtype = "float32" if keeps_float32 else dtype
+    is_complex = args.value.startswith("complex")
+
+    def compute(arrays: Arguments) -> jax.Array:
+        tensors = (arrays.x, arrays.tensor1, arrays.tensor2)
+        x, top, bottom = (elementwise.cast(tensor, dtype) for tensor in tensors)
+        value = jnp.zeros((), value_dtype) if is_complex else arrays.value
+        return elementwise.addcdiv(x, top, bottom, elementwise.cast(value, value_dtype))
+
+    return cast_into(
+        "x" if in_place else "y",
+        out or Spec.new(shape, dtype),
+        compute,
+        (*("Contiguous", "Cast") * 3, "Addcdiv"),
+        host_scalar=functools.partial(elementwise.host_scalar, dtype=value_dtype),
+        warning="`value` is complex, which aclnn converts to 0." if is_complex else None,
+    )
+
+
+def _torch_rules(args: Arguments, _requiring_grad: frozenset[str]) -> dict[str, Any]:
+    dtypes = args.tensor1.dtype + args.tensor2.dtype
+    TORCH.require(
+        args.out or "float" in dtypes or "complex" in dtypes,
+        "`tensor1` and `tensor2` are both integers, which torch does not divide",
+        "Convert one to a float",
+    )
+    return {}
+
+
+@operator(_contract, "y", in_torch=InTorch(is_aten=True, rules=_torch_rules))
+def addcdiv(
+    x: Operand[Out],
+    tensor1: Operand[Out],
+    tensor2: Operand[Out],
+    value: Scalar = 1,
+    *,
+    out: Destination[Out] | None = None,
+    soc: str | None = None,
+) -> Out:
+    """`x + value * (tensor1 / tensor2)`, with the quotient first, unlike torch on a CPU.
+
+    The three tensors broadcast and are promoted to one dtype. Half types are computed in float32
+    and rounded once. An int64 quotient is truncated toward zero.
+
+    Args:
+      x: a float or int64 tensor, as are `tensor1` and `tensor2`.
+      value: a number, which may be traced. It is rounded to the promoted dtype, except that
+        ascend950 keeps a float in float32 when `x` is a half type. So 2049 and 2049.0 differ.
+      out: gives the result's dtype and view.
+      soc: the chip.
+
+    >>> x, one = jnp.full(1, -2048, jnp.float16), jnp.ones(1, jnp.float16)
+    >>> addcdiv(x, one, one, 2049.0).item(), addcdiv(x, one, one, 2049.0, soc="A2").item()
+    (1.0, 0.0)
+    """
+    return dispatch(addcdiv, locals())
+
+
+@operator(functools.partial(_contract, in_place=True), "x", in_torch=InTorch(is_aten=True))
+def addcdiv_(
+    x: Updated[Out],
+    tensor1: Operand[Out],
+    tensor2: Operand[Out],
+    value: Scalar = 1,
+    *,
+    soc: str | None = None,
+) -> Out:
+    """`addcdiv(..., out=x)`: returns the updated `x`, in the same buffer if it is donated."""
+    return dispatch(addcdiv_, locals())

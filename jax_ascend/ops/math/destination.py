@@ -1,0 +1,52 @@
+"""What operators with an `out` argument share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jax_ascend.calling import Arguments, Recipe, Result, Role
+from jax_ascend.core.checks import ACLNN, Shape
+from jax_ascend.core.dtypes import DTYPES
+from jax_ascend.core.promotion import can_cast
+from jax_ascend.core.spec import Spec
+from jax_ascend.kernels.elementwise import cast
+from jax_ascend.numerics.variation import FreeStep
+
+
+def check_can_cast(dtype: str, out: Spec | None) -> None:
+    if out:
+        ACLNN.require(
+            can_cast(dtype, out.dtype),
+            f"the result is {dtype}, which cannot be cast to `{out.name}`'s dtype {out.dtype}",
+            f"Give `{out.name}` dtype {dtype}",
+        )
+
+
+def check_result_shape(shape: Shape, out: Spec | None) -> None:
+    if out:
+        ACLNN.shape(out, shape, when="like the result")
+
+
+def cast_into(
+    name: str,
+    out: Spec,
+    compute: Callable[[Arguments], jax.Array],
+    steps: tuple[str, ...],
+    free_steps: tuple[FreeStep, ...] = (),
+    **details: Any,
+) -> Recipe:
+    """The recipe whose result `name` is what the differentiable `compute` gives, cast to `out`."""
+    results = {name: Result(out, Role.VALUES, free_steps=free_steps)}
+    if out.is_empty:
+        return Recipe(results)
+    if not DTYPES[out.dtype].is_native or out.dtype.startswith("float8"):
+        raise NotImplementedError(
+            f"`{out.name}` has dtype {out.dtype}. aclnn's checks pass, but whether a chip has the "
+            "cast is not published. Use a wider `out`, then `formats.encode`."
+        )
+
+    def kernel(arrays: Arguments) -> jax.Array:
+        return cast(compute(arrays), out.dtype)
+
+    return Recipe(results, kernel, (*steps, "Cast", "ViewCopy"), formula=kernel, **details)

@@ -1,0 +1,1 @@
+"""Matrix products, and the operators that prepare their weights and scales."""

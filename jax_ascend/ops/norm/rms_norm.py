@@ -1,0 +1,159 @@
+"""`rms_norm` and `add_rms_norm`."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from jax_ascend.calling import (
+    Arguments,
+    Operand,
+    Out,
+    Recipe,
+    Result,
+    dispatch,
+    launch,
+    operator,
+)
+from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH
+from jax_ascend.core.soc import Arch, Soc
+from jax_ascend.core.spec import Spec
+from jax_ascend.core.tiling import RowSplit
+from jax_ascend.kernels import norms
+from jax_ascend.kernels.norms import Roundings
+from jax_ascend.numerics.variation import NORM_SUM
+from jax_ascend.ops.rules.norms import USUAL_EPSILONS, rstd_result
+
+_WIDEST_BUFFERED_ON_910 = 21700  # Approximate: the exact width is not published.
+
+
+def _contract(soc: Soc, args: Arguments) -> Recipe:
+    x, gamma = args.input, args.gamma
+    TORCH.rank(gamma, most=x.rank)
+    ACLNN.dtype(x, soc.floats)
+    ACLNN.dtype(gamma, [x.dtype, "float32"] if soc.arch >= Arch.A2 else [x.dtype])
+    _check_not_empty(gamma)
+    TILING.rank(x, 1, MAX_RANK)
+    TILING.rank(gamma, 1, MAX_RANK)
+    twice = (
+        soc.arch == Arch.ASCEND910
+        and x.dtype == "float16"
+        and gamma.size <= _WIDEST_BUFFERED_ON_910
+    )
+    results = {"y": Result.values(x.shape, x.dtype).behind(NORM_SUM), "rstd": rstd_result(x, gamma)}
+    return _recipe(soc, args, "RmsNorm", [x], results, Roundings(before_gamma=twice))
+
+
+def _contract_with_add(soc: Soc, args: Arguments) -> Recipe:
+    x, gamma = args.x1, args.gamma
+    TORCH.rank(gamma, most=x.rank)
+    ACLNN.reporting("an unknown status").available(soc.arch != Arch.ASCEND910)
+    ACLNN.dtype(x, soc.floats)
+    ACLNN.same_dtype(gamma, x)
+    ACLNN.same_dtype(args.x2, x)
+    ACLNN.same_shape(args.x2, x)
+    ACLNN.rank(x, 1, MAX_RANK)
+    ACLNN.rank(gamma, 1, MAX_RANK)
+    results = {
+        "y": Result.values(x.shape, x.dtype).behind(NORM_SUM),
+        "rstd": rstd_result(x, gamma).defined_if(soc.arch != Arch.ASCEND310P),
+        "x": Result.values(x.shape, x.dtype),
+    }
+    if x.is_empty:
+        return Recipe(results)
+    _check_not_empty(gamma)
+    return _recipe(soc, args, "AddRmsNorm", [x, args.x2], results, _roundings(soc, x, gamma.size))
+
+
+def _check_not_empty(gamma: Spec) -> None:
+    ACLNN.require(not gamma.is_empty, "`gamma` is empty", "Normalise over at least one element")
+
+
+def _roundings(soc: Soc, x: Spec, width: int) -> Roundings:
+    """Before ascend950 the shape picks the kernel, so a row's bytes depend on the batch size."""
+    if soc.arch == Arch.ASCEND950:
+        return Roundings()
+    if x.dtype == "bfloat16" and width > 12288:
+        return Roundings(sum_for_y=True, before_gamma=True)
+    if x.dtype == "bfloat16" and width > 2000 and x.size // width > soc.vector_cores:
+        return Roundings(before_gamma=True)
+    return Roundings(sum_for_rstd=True, sum_for_y=True, before_gamma=True)
+
+
+def _recipe(
+    soc: Soc,
+    args: Arguments,
+    name: str,
+    terms: list[Spec],
+    results: dict[str, Result],
+    roundings: Roundings,
+) -> Recipe:
+    x, gamma, epsilon = terms[0], args.gamma, args.epsilon
+    TILING.shape(gamma, x.shape[-gamma.rank :], when=f"like the last axes of `{x.name}`")
+    TILING.require(
+        not epsilon < 0, f"`epsilon` is {epsilon}, but must not be negative", "Pass 1e-6"
+    )
+    if x.is_empty:
+        return Recipe(results)
+    split = RowSplit.balanced(x.size // gamma.size, soc.vector_cores)
+
+    def summands(arrays: Arguments) -> list[jax.Array]:
+        return [getattr(arrays, term.name) for term in terms]
+
+    def kernel(arrays: Arguments) -> dict[str, jax.Array | None]:
+        y, rstd, *total = norms.rms_norm(
+            summands(arrays), arrays.gamma, epsilon=epsilon, roundings=roundings, split=split
+        )
+        return {"y": y, "rstd": rstd, "x": total[0] if total else None}
+
+    def formula(arrays: Arguments) -> dict[str, jax.Array]:
+        total = functools.reduce(jnp.add, [term.astype(jnp.float32) for term in summands(arrays)])
+        mean_square = jnp.square(total).mean(range(-gamma.rank, 0), keepdims=True)
+        rstd = jax.lax.rsqrt(mean_square + epsilon)
+        weight = jnp.broadcast_to(arrays.gamma.astype(jnp.float32), total.shape)
+        return {"y": total * rstd * weight, "rstd": rstd, "x": total}
+
+    steps = launch(name, *terms, gamma, outputs=len(results))
+    return Recipe(results, kernel, steps, formula=formula)
+
+
+@operator(_contract, "y", "rstd", look_alikes=USUAL_EPSILONS)
+def rms_norm(
+    input: Operand[Out], gamma: Operand[Out], epsilon: float = 1e-6, *, soc: str | None = None
+) -> tuple[Out, Out]:
+    """`input * rstd * gamma`, with `rstd = 1 / sqrt(mean(input**2) + epsilon)`, in float32.
+
+    The result is rounded once; ascend910 also rounds float16 before `gamma`.
+
+    Args:
+      input: float16, bfloat16 or float32.
+      gamma: shaped like the axes to normalise, which are the last ones. It has the input's dtype,
+        or from A2 on also float32.
+      epsilon: not negative.
+      soc: the chip.
+
+    Returns:
+      `y`, and float32 `rstd` with size 1 on the normalised axes.
+
+    >>> y, rstd = rms_norm(jnp.array([[2.0, -2.0]]), jnp.array([1.0, 3.0]), 0.0)
+    >>> y.tolist(), rstd.tolist()
+    ([[1.0, -3.0]], [[0.5]])
+    """
+    return dispatch(rms_norm, locals())
+
+
+@operator(_contract_with_add, "y", "rstd", "x", look_alikes=USUAL_EPSILONS)
+def add_rms_norm(
+    x1: Operand[Out],
+    x2: Operand[Out],
+    gamma: Operand[Out],
+    epsilon: float = 1e-6,
+    *,
+    soc: str | None = None,
+) -> tuple[Out, Out, Out]:
+    """`rms_norm` of `x1 + x2`. Returns `y`, `rstd` and the sum. ascend910 lacks it.
+
+    All three tensors have one dtype. ascend950 rounds only the results. The other chips also round
+    on the way, and for bfloat16 on A2 and A3 where they do depends on the shape.
+    """
+    return dispatch(add_rms_norm, locals())

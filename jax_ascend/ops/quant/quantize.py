@@ -1,0 +1,134 @@
+"""`quantize`, which is two aclnn operators behind one name."""
+
+import jax
+
+from jax_ascend.calling import (
+    Arguments,
+    DType,
+    Operand,
+    Out,
+    Recipe,
+    Result,
+    dispatch,
+    each,
+    launch,
+    operator,
+)
+from jax_ascend.core.checks import ACLNN, MAX_RANK, TORCH
+from jax_ascend.core.dtypes import FP8, HIFLOAT8
+from jax_ascend.core.soc import Arch, Soc
+from jax_ascend.core.storage_formats import TILED_FORMATS
+from jax_ascend.kernels import static_quant
+from jax_ascend.ops.rules.codes import CODE_TYPES
+
+_INTEGERS = ("int8", "uint8", "int32")
+_FLOAT_ZERO_POINTS = {Arch.A2: ("bfloat16",), Arch.ASCEND950: ("bfloat16", "float32")}
+
+
+def _contract(soc: Soc, args: Arguments) -> Recipe:
+    x, divides = args.input, args.div_mode
+    dtype = "int4" if args.dtype == "int32" and not divides else args.dtype
+    axis = (_check_dividing if divides else _check_multiplying)(soc, args, dtype)
+    if args.zero_points:
+        ACLNN.same_shape(args.zero_points, args.scales)
+    ACLNN.rank(x, most=MAX_RANK)
+    results = {"y": Result.codes(x.shape, dtype)}
+    if x.is_empty:
+        return Recipe(results)
+
+    def kernel(arrays: Arguments) -> jax.Array:
+        return static_quant.quantize(
+            arrays.input, arrays.scales, arrays.zero_points, axis=axis, dtype=dtype, divides=divides
+        )
+
+    name = "Quantize" if divides else "AscendQuantV2"
+    return Recipe(results, kernel, launch(name, x, args.scales, args.zero_points))
+
+
+def _check_dividing(soc: Soc, args: Arguments, dtype: str) -> int:
+    """Returns the axis that the scales run along."""
+    x, scales = args.input, args.scales
+    given = [tensor for tensor in (x, scales, args.zero_points) if tensor]
+    ACLNN.dtype(x, soc.floats)
+    ACLNN.dtype(scales, soc.floats)
+    if args.zero_points:
+        ACLNN.dtype(args.zero_points, _INTEGERS + _FLOAT_ZERO_POINTS.get(soc.arch, ()))
+    if any(tensor.dtype == "bfloat16" for tensor in given[1:]):
+        for tensor in given:
+            remedy = "Pass float32 scales and integer zero points, or everything as bfloat16"
+            ACLNN.dtype(tensor, ["bfloat16"], "when the scales or zero points are", remedy)
+    floats = (*FP8, HIFLOAT8) if soc.arch == Arch.ASCEND950 else ()
+    ACLNN.one_of("dtype", dtype, _INTEGERS + floats)
+    for tensor in given:
+        ACLNN.require(
+            tensor.format not in TILED_FORMATS,
+            f"`{tensor.name}` is {tensor.format}, which the dividing operator does not read",
+            "Cast it to ND with `format_cast`",
+        )
+    ACLNN.rank(scales, 1, 1, remedy="Flatten it, and name the axis that it runs along in `axis`")
+    if scales.size == 1:
+        return 0
+    axis = ACLNN.axis("axis", args.axis, x)
+    remedy = "Name the axis that the scales run along in `axis`, whose default is 1"
+    ACLNN.shape(scales, (x.shape[axis],), (1,), when=f"for axis {axis}", remedy=remedy)
+    return axis
+
+
+def _check_multiplying(soc: Soc, args: Arguments, dtype: str) -> int:
+    x, scales = args.input, args.scales
+    TORCH.rank(x, 1)
+    if dtype == "int4":
+        TORCH.multiple(x, -1, 8, "to pack int4", "Pad it, with any scales that run along it")
+    ACLNN.require(
+        soc.arch != Arch.ASCEND910,
+        "`div_mode` is False, but this chip only divides",
+        "Pass True, with the reciprocals of `scales` and with `axis=-1` for the last axis",
+    )
+    ACLNN.dtype(x, soc.floats)
+    ACLNN.dtype(scales, soc.floats if x.dtype == "float32" else [x.dtype])
+    if args.zero_points:
+        ACLNN.same_dtype(args.zero_points, scales)
+    ACLNN.one_of("dtype", dtype, CODE_TYPES[soc.arch], "with `div_mode` False")
+    axis, remedy = min(args.axis, -1), "Move the axis that the scales run along last, and pass -1"
+    ACLNN.one_of("axis", axis, [-1] if soc.arch == Arch.ASCEND310P else [-1, -2], remedy=remedy)
+    axis = ACLNN.axis("axis", axis, x)
+    length = x.shape[axis]
+    spread = tuple(length if a == axis else 1 for a in range(x.rank))
+    ACLNN.shape(
+        scales, (length,), (1,), spread, (1,) * x.rank, when=f"for axis {axis}", remedy=remedy
+    )
+    return axis
+
+
+@operator(
+    _contract, "y", aclnn=["Quantize", "AscendQuantV3"], look_alikes=each(div_mode=(True, False))
+)
+def quantize(
+    input: Operand[Out],
+    scales: Operand[Out],
+    zero_points: Operand[Out] | None,
+    dtype: DType,
+    axis: int = 1,
+    div_mode: bool = True,
+    *,
+    soc: str | None = None,
+) -> Out:
+    """`cast(input / scales + zero_points)`, or with `div_mode=False`, `input * scales + ...`.
+
+    The cast comes after the addition. It saturates, and NaN gives code 0.
+
+    Args:
+      input: float16, bfloat16 or float32.
+      scales: `[1]`, or one for each index of `axis`.
+      zero_points: shaped like `scales`, or `None`.
+      dtype: when dividing, int8, uint8 or int32. When multiplying, int8 or int4, and int32 also
+        means packed int4. ascend950 adds FP8 and hifloat8 to both.
+      axis: when multiplying, -2, or else the last axis whatever the number.
+      div_mode: chooses between aclnnQuantize and aclnnAscendQuantV3.
+      soc: the chip.
+
+    >>> import jax.numpy as jnp
+    >>> quantize(jnp.array([[1.25, 900.0]]), jnp.array([0.5]), None, "int8").tolist()
+    [[2, 127]]
+    """
+    return dispatch(quantize, locals())

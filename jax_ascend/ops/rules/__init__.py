@@ -1,0 +1,1 @@
+"""Checks and results that operators of several families share."""
