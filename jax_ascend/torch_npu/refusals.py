@@ -28,7 +28,8 @@ def as_runtime_errors(name: str) -> Iterator[None]:
 
 
 def _converted(name: str, error: AclnnError) -> RefusedError:
-    aclnn_name = (OPERATORS.get(name) or OPERATORS[name.removesuffix("_")]).aclnn_names[0]
+    known = OPERATORS.get(name) or OPERATORS.get(name.removesuffix("_"))
+    aclnn_name = known.aclnn_names[0] if known else f"aclnn{name.title().replace('_', '')}"
     failed_call = f"call {aclnn_name} failed, error code is {error.status}\n"
     converted = RefusedError(f"{'' if error.stage == 'torch' else failed_call}{error}")
     converted.status, converted.stage = error.status, error.stage

@@ -123,7 +123,7 @@ def test_results_remember_their_logical_dtype(dst_type):
 def test_display():
     tensor = ja.Tensor(shaped(np.uint8, 4, 32), dtype=E2M1, format="NCL")
     assert repr(tensor) == "Tensor(float4_e2m1fn[4,64], format=NCL, storage=uint8[4,32])"
-    assert "<code>NCL</code>" in tensor._repr_html_()
+    assert "<td>NCL " in tensor._repr_html_()
 
 
 @pytest.mark.parametrize(

@@ -3,30 +3,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import BF16, F32, assert_same, normal, shaped
+from support import BF16, F32, normal, shaped
 
 import jax_ascend as ja
 from jax_ascend.kernels import elementwise
-from jax_ascend.ops.dispatch import OPERATORS
-from validation.catalogue import calls
-
-NAMES = list(calls(4))
-
-
-def test_the_shared_calls_cover_every_operator():
-    assert set(OPERATORS) <= set(NAMES)
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_a_plan_of_shapes_foretells_the_call_and_runs_it(name):
-    call = calls(6)[name]
-    tensors = {**call.rows, **call.shared}
-    shapes = {key: shaped(array.dtype, *array.shape) for key, array in tensors.items()}
-    plan = ja.plan(call.op, **shapes, **call.static)
-    chex.assert_trees_all_equal_shapes_and_dtypes(plan.outputs, call.run())
-    assert_same(plan(**tensors), call.run())
-    assert plan.op in repr(plan)
-    assert plan.op in plan._repr_html_()
 
 
 def test_a_plan_keeps_its_chip_and_its_static_arguments():

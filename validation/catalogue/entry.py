@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_ascend.ops.dispatch import OPERATORS
+from jax_ascend.calling import OPERATORS
 from validation.catalogue.drawing import Draw
 from validation.catalogue.notation import HALVES, Arguments, sides
 from validation.matching import Rule
