@@ -1,0 +1,72 @@
+"""The ways in which fused kernels get a scale and codes from the largest magnitude of a row.
+
+They are all the same in exact arithmetic, and differ in the last bit in float32.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+
+from jax_ascend.kernels.scaling import Dividing, Factors, Scaling, Target
+from jax_ascend.numerics import exact, packing
+from jax_ascend.numerics.reductions import extremes, larger_magnitude
+from jax_ascend.numerics.xla_hints import fresh_copies
+
+
+@dataclasses.dataclass(frozen=True)
+class PeakScaling:
+    """A symmetric `Scaling`. Below, `a` is the largest magnitude and `Q` the target's top.
+
+    Attributes:
+      target: the type of the codes.
+      scale: the formula of the scale.
+      codes: the formula of what is cast to the target.
+      through_float16: whether that value is first rounded to float16.
+      round_mode: of the cast. None is the usual one of the type.
+    """
+
+    target: Target
+    scale: Literal["a / Q", "a * (1 / Q)"]
+    codes: Literal["x / scale", "x * (1 / scale)", "x * (Q / a)", "x * ((1 / a) * Q)"]
+    through_float16: bool = False
+    round_mode: str | None = None
+
+    def factors(self, high: jax.Array, low: jax.Array) -> Factors:
+        peak, top = larger_magnitude(high, low), self.target.top
+        if self.scale == "a / Q":
+            scale = exact.divide(peak, top)
+        else:
+            scale = Dividing(self.target).factors(high, low).scale
+        match self.codes:
+            case "x / scale":
+                step = scale
+            case "x * (1 / scale)":
+                step = exact.divide(1, scale)
+            case "x * (Q / a)":
+                step = exact.divide(top, peak)
+            case "x * ((1 / a) * Q)":
+                step = exact.multiply(exact.divide(1, peak), top)
+        return Factors(scale, None, step)
+
+    def encode(self, values: jax.Array, factors: Factors) -> jax.Array:
+        apply = exact.divide if self.codes == "x / scale" else exact.multiply
+        scaled = apply(values, factors.step)
+        if self.through_float16:
+            scaled = exact.round_to(scaled, jnp.float16)
+        return packing.cast(scaled, self.target.dtype, self.round_mode)
+
+
+def quantize_rows(
+    scaling: Scaling, produce: Callable[..., jax.Array], *operands: Any
+) -> tuple[jax.Array, jax.Array]:
+    """The codes and the `[rows]` scales of `produce(*operands)`, which is `[rows, width]`.
+
+    `produce` works element by element. It runs twice, so that its result is never stored.
+    """
+    copies = fresh_copies(operands)
+    factors = scaling.factors(*extremes(produce(*next(copies))))
+    columns = jax.tree.map(lambda factor: factor[:, None], factors)
+    return scaling.encode(exact.widen(produce(*next(copies))), columns), factors.scale
