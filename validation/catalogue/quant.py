@@ -83,7 +83,7 @@ def _grouped(count: Any, **others: Any) -> Arguments:
 _PER_CHANNEL: Arguments = {"input": _X, "quant_mode": "perchannel"}
 _DYNAMIC_LIMITS = [
     Limit("torch", "rank 2 or more", input=of_rank(Pair(2, 1))),
-    Limit("torch", "Pad it to 16", input=Pair(bf16(4, 8), f32(4, 12)), dst_type="int4"),
+    Limit("torch", "multiple of 8.*Pad it", input=Pair(bf16(4, 8), f32(4, 12)), dst_type="int4"),
     Limit("aclnn", "reports 561000", input=_X, quant_mode="pertensor", soc=Pair(ASCEND950, A2)),
     Limit("aclnn", "reports 561000", input=_X, dst_type_max=step_past(0, 1), soc=A2),
     Limit("aclnn", "`quant_mode` is PerToken", input=_X, quant_mode=Pair("pertoken", "PerToken")),

@@ -41,11 +41,12 @@ def random_mx_options(draw: Draw) -> Arguments:
 
 def _samples(rows: int, width: int) -> list[Sample]:
     x = bf16(rows, width)
+    long = f32(rows, 64 * width)  # The rules for these tops part in only one block of a hundred.
     return [
         Sample(input=x, dst_type=E2M1, lean=True),
         Sample("down columns", input=x, axis=0, dst_type=E4M3, rows=Rows.MIXED, lean=True),
         *(
-            Sample(f"top {top}", input=f32(rows, width), scale_alg=2, dst_type_max=top, slow=True)
+            Sample(f"top {top}", input=long, scale_alg=2, dst_type_max=top, slow=True)
             for top in (6, 7, 8)
         ),
     ]
