@@ -8,23 +8,31 @@ rows. With many rows, and on other platforms, there is one piece.
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jax_ascend.core.sharding import may_be_sharded
-from jax_ascend.kernels.matmul.storage import Index, Span, Storage
-from jax_ascend.numerics.variation import PRODUCT_SUM
+from jax_ascend.core.tiling.rows import ceil_div
+from jax_ascend.kernels.matmul import dots
+from jax_ascend.kernels.matmul.storage import Index, Span, Storage, divided
 
 FEW_ROWS = 64
-_PIECE_ELEMENTS = 1 << 19
+_PIECE_BYTES = 1 << 21
 _ALIGNMENT = 128  # Words, tiles and MX blocks all start at multiples of this.
-_EXACT_DEPTH = 1024  # float32 holds every sum of this many products of int8 values.
-_FEW_INT8_ROWS = 4  # With more, XLA's own int8 product is faster, and it expands nothing.
 
-# Turns the elements of some rows of a panel into the values to multiply by.
-Expansion = Callable[["Panel", jax.Array, Span], jax.Array]
+
+class Expansion(NamedTuple):
+    """Makes the values to multiply by: `apply(elements, *tables)`.
+
+    Each table is `[J, N]`, with a row for each `group_size` rows of the weight, or for all if 0.
+    """
+
+    apply: Callable[..., jax.Array]
+    tables: list[jax.Array]
+    group_size: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,55 +56,59 @@ class Panel:
         return cls(storage, array, expert, (0, storage.shape(array)[1]))
 
     @property
-    def depth_axis(self) -> int:
-        """The axis of a block that runs along K."""
-        return int(self.storage.is_transposed)
+    def _lanes(self) -> int:
+        return self.storage.lanes(self.array) if self.band else 1
 
     def part_of(self, table: jax.Array, rows: Span) -> jax.Array:
         """Some rows of a `[J, N]` table, in this panel's columns."""
         return take(take(table, rows, 0), self.columns, 1)
 
     def times(
-        self, x: jax.Array, rows: Span | None = None, expand: Expansion | None = None
+        self, x: jax.Array, rows: Span | None = None, expansion: Expansion | None = None
     ) -> jax.Array:
         """The product of `x` and this panel over `rows` of K: exact int32, or float32."""
-        rows = rows or (0, x.shape[-1])
+        rows, lanes = rows or (0, x.shape[-1]), self._lanes
+        is_transposed = self.storage.is_transposed
 
         def term(band: Span) -> jax.Array:
-            block = self.storage.block(self.array, self.expert, band, self.columns)
-            return self._dot(take(x, band, -1), expand(self, block, band) if expand else block)
+            words = self.storage.block(self.array, self.expert, band, self.columns)
+            block = self.storage.planes(words) if self.band else self.storage.elements(words)[:, None]
+            if expansion:
+                block = self._expanded(block, band, expansion)
+            part = take(x, band, -1)
+            if is_transposed:
+                part = lax.collapse(_in_planes(part, lanes), -2)
+            return (dots.piece_dot if self.band else dots.dot)(part, block, is_transposed)
 
-        return fold(term, rows, self.band or rows[1])
+        total = fold(term, rows, self.band or rows[1])
+        if is_transposed:
+            return total
+        return lax.collapse(total.reshape(*total.shape[:-1], lanes, -1).mT, -2)
 
-    def _dot(self, a: jax.Array, b: jax.Array) -> jax.Array:
-        def dot(a: jax.Array, b: jax.Array) -> jax.Array:
-            axes = (([a.ndim - 1], [self.depth_axis]), ((), ()))
-            total = jnp.int32 if a.dtype == jnp.int8 else jnp.float32
-            return lax.dot_general(a, b, axes, "highest", preferred_element_type=total)
-
-        if a.dtype != jnp.int8:
-            return PRODUCT_SUM.vary_sum(dot(a, b), lambda: dot(abs(a), abs(b)))
-        if self.band is None:
-            return dot(a, b)
-        return dot(a.astype(jnp.float32), b.astype(jnp.float32)).astype(jnp.int32)
+    def _expanded(self, block: jax.Array, band: Span, expansion: Expansion) -> jax.Array:
+        apply, tables, size = expansion
+        start, length = band
+        groups = (divided(start, size), ceil_div(length, size)) if size else (0, 1)
+        parts, size = [self.part_of(table, groups) for table in tables], size or length
+        if self.storage.is_transposed:
+            return by_groups(apply, block, [p.T[:, None] for p in parts], 2, size // self._lanes)
+        return by_groups(apply, block, [_in_planes(p, self._lanes) for p in parts], 0, size)
 
 
 def by_panels(
-    x: jax.Array, weight: Panel, sums: Callable[[Panel], jax.Array], group_size: int = 1
+    x: jax.Array, weight: Panel, sums: Callable[[Panel], jax.Array], group_size: int = 0
 ) -> jax.Array:
     """`sums(weight)`, where no column depends on another. No band splits a group of rows."""
-    storage, (depth, width) = weight.storage, weight.storage.shape(weight.array)
-    is_plain_int8 = x.dtype == jnp.int8 and storage == Storage("int8")
-    is_few = math.prod(x.shape[:-1]) <= (_FEW_INT8_ROWS if is_plain_int8 else FEW_ROWS)
-    if not is_few or depth * width <= _PIECE_ELEMENTS or may_be_sharded(weight.array):
+    (depth, width), rows = weight.storage.shape(weight.array), math.prod(x.shape[:-1])
+    size = _PIECE_BYTES // (1 if rows <= dots.FUSED_ROWS else x.itemsize)
+    splits_words = group_size % weight.storage.lanes(weight.array)
+    if rows > FEW_ROWS or depth * width <= size or splits_words or may_be_sharded(weight.array):
         return sums(weight)
 
-    longest = min(depth, _EXACT_DEPTH) if x.dtype == jnp.int8 else depth
-    if storage.is_by_columns:
-        band, step = longest, _aligned(_PIECE_ELEMENTS // longest, _ALIGNMENT)
+    if weight.storage.is_by_columns:
+        band, step = depth, _aligned(size // depth, _ALIGNMENT)
     else:
-        band = _aligned(min(_PIECE_ELEMENTS // width, longest), math.lcm(_ALIGNMENT, group_size))
-        step = width
+        band, step = _aligned(size // width, math.lcm(_ALIGNMENT, group_size or 1)), width
 
     def panel_sums(columns: Span) -> jax.Array:
         return sums(dataclasses.replace(weight, columns=columns, band=band))
@@ -104,6 +116,22 @@ def by_panels(
     return lax.platform_dependent(
         cpu=lambda: _side_by_side(panel_sums, width, step), default=lambda: sums(weight)
     )
+
+
+def by_groups(
+    apply: Callable[..., jax.Array], values: jax.Array, tables: list[jax.Array], axis: int, size: int
+) -> jax.Array:
+    """`apply(values, *tables)`, where a table has one entry for each `size` values along `axis`.
+
+    The axis is split into equal runs that each lie in one group. A short last group thus needs no
+    padding, which would cost a copy.
+    """
+    length = values.shape[axis]
+    run = math.gcd(length, size)
+    runs = values.reshape(*values.shape[:axis], length // run, run, *values.shape[axis + 1 :])
+    repeated = [jnp.repeat(table, size // run, axis) for table in tables]
+    per_run = [lax.slice_in_dim(table, 0, length // run, axis=axis) for table in repeated]
+    return apply(runs, *(jnp.expand_dims(t, axis + 1) for t in per_run)).reshape(values.shape)
 
 
 def fold(
@@ -135,6 +163,11 @@ def _side_by_side(sums: Callable[[Span], jax.Array], width: int, step: int) -> j
     stacked = lax.map(lambda start: sums((start, step)), step * jnp.arange(count))
     joined = lax.collapse(jnp.moveaxis(stacked, 0, -2), stacked.ndim - 2)
     return jnp.concatenate([joined, sums((count * step, rest))], -1) if rest else joined
+
+
+def _in_planes(values: jax.Array, lanes: int) -> jax.Array:
+    """Splits the last axis as `Storage.planes` does."""
+    return values.reshape(*values.shape[:-1], -1, lanes).mT
 
 
 def _aligned(size: int, multiple: int) -> int:

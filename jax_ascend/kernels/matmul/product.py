@@ -90,6 +90,11 @@ class Product:
     bias: Bias = Bias.LAST
     group_size: int = 0
 
+    @property
+    def has_free_sum(self) -> bool:
+        """Whether the result is behind `PRODUCT_SUM`, a float sum whose order a chip chooses."""
+        return not self.left.is_integer or self.sum == Sum.INT4_GROUPS
+
     def __call__(
         self,
         x: jax.Array,

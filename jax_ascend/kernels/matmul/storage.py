@@ -3,14 +3,16 @@
 import dataclasses
 from typing import TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jax_ascend.core.checks import Shape
+from jax_ascend.core.dtypes import E2M1
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.numerics import exact, packing
-from jax_ascend.numerics.bits import to_bits
+from jax_ascend.numerics.bits import FRACTION_BITS, from_bits, to_bits
 from jax_ascend.numerics.codecs import CODECS, INTEGERS
 
 T = TypeVar("T")
@@ -54,35 +56,51 @@ class Storage:
         rows, columns = self._per_word(array)
         return words[0] * rows, words[1] * columns
 
+    def lanes(self, array: jax.Array) -> int:
+        """How many neighbours along the array's last axis share a word."""
+        return self._oriented(*self._per_word(array))[1]
+
     def elements(self, array: jax.Array) -> jax.Array:
         """The int8 or float32 values of an untiled array, one per element, in the array's order."""
-        if self.dtype == "int8":
-            return array
-        if self.dtype not in CODECS:
-            return exact.widen(array)
-        codec, axis = CODECS[self.dtype], self._oriented(-2, -1)[self.packed_axis]
-        # Eight FP4 codes lie in a 32-bit word as eight int4 do.
-        codes = packing.unpack(array, "int4" if array.dtype.itemsize == 4 else self.dtype, axis)
-        if self.is_integer:
-            return INTEGERS[self.dtype].extend(codes).astype(jnp.int8)
-        return codec.decode(codes)
+        return self._decoded(array, self._oriented(-2, -1)[self.packed_axis])
+
+    def planes(self, words: jax.Array) -> jax.Array:
+        """The `elements` of a matrix as `[rows, lanes, words]`, a plane for each place in a word.
+
+        A loop that writes them so is vectorised. One that puts neighbours side by side is not.
+        """
+        if self.lanes(words) == 1:
+            return self.elements(words)[:, None]
+        return self._decoded(words[:, None], 1)
 
     def block(self, array: jax.Array, matrix: Index | None, rows: Span, columns: Span) -> jax.Array:
-        """The `elements` of a block. It must start where a word, and a tile's row of words, does.
+        """The untiled words of a block. It must start where a word, and a tile's row, does.
 
         `matrix` picks one of a stack, in the same slice, so that nothing else is copied.
         """
         spans = [
-            (start // count, length // count)
+            (divided(start, count), length // count)
             for (start, length), count in zip((rows, columns), self._per_word(array), strict=True)
         ]
         outer, (start, length) = self._oriented(*spans)
         if not self.tiled_shape:
-            return self.elements(_cut(array, matrix, [outer, (start, length)]))
+            return _cut(array, matrix, [outer, (start, length)])
         width = array.shape[-1]
         strips = lax.collapse(array, array.ndim - 3, array.ndim - 1)
-        tiles = _cut(strips, matrix, [(start // width, ceil_div(length, width)), outer, (0, width)])
-        return self.elements(tiles.swapaxes(0, 1).reshape(outer[1], -1)[:, :length])
+        run = divided(start, width), ceil_div(length, width)
+        tiles = _cut(strips, matrix, [run, outer, (0, width)])
+        return tiles.swapaxes(0, 1).reshape(outer[1], -1)[:, :length]
+
+    def _decoded(self, words: jax.Array, packed_axis: int) -> jax.Array:
+        if self.dtype == "int8":
+            return words
+        if self.dtype not in CODECS:
+            return exact.widen(lax.bitcast_convert_type(words, self.dtype))
+        # Eight FP4 codes lie in a 32-bit word as eight int4 do.
+        codes = packing.unpack(words, "int4" if words.itemsize == 4 else self.dtype, packed_axis)
+        if self.is_integer:
+            return INTEGERS[self.dtype].extend(codes).astype(jnp.int8)
+        return CODECS[self.dtype].decode(codes)
 
     def _per_word(self, array: jax.Array) -> tuple[int, int]:
         """How many rows and columns of the matrix a word covers."""
@@ -94,9 +112,32 @@ class Storage:
         return (columns, rows) if self.is_transposed else (rows, columns)
 
 
+def pack_weight(values: jax.Array) -> jax.Array:
+    """Eight codes to a word of the same dtype: int4 from int32, or FP4 from float32.
+
+    A float is cut to one fraction bit. If that leaves no FP4 value, its code is 0.
+    """
+    chex.assert_is_divisible(values.shape[-1], 8)
+    if values.dtype == jnp.int32:
+        return packing.pack(values, "int4")
+    kept = to_bits(values) >> FRACTION_BITS - 1 << FRACTION_BITS - 1
+    codes = CODECS[E2M1].encode(from_bits(kept))
+    is_exact = to_bits(CODECS[E2M1].decode(codes)) == kept
+    return from_bits(packing.pack(jnp.where(is_exact, codes, 0), "int4"))
+
+
+def divided(start: Index, size: int) -> Index:
+    """`start // size`. The test for a sign in JAX's `//` keeps a loop from being vectorised."""
+    return start // size if isinstance(start, int) else lax.div(start, start.dtype.type(size))
+
+
 def _cut(array: jax.Array, matrix: Index | None, spans: list[Span]) -> jax.Array:
+    """A slice, as integers: XLA's CPU back end would first widen all of a narrow float array."""
     starts, lengths = zip(*(spans if matrix is None else [(matrix, 1), *spans]), strict=True)
     indices = [jnp.asarray(start, jnp.int32) for start in starts]
-    # As integers, since XLA's CPU back end would move narrow floats by way of float32.
-    block = lax.dynamic_slice(to_bits(array), indices, lengths, allow_negative_indices=False)
-    return lax.bitcast_convert_type(block if matrix is None else block[0], array.dtype)
+    if jnp.issubdtype(array.dtype, jnp.floating):
+        if lengths != array.shape:  # Or XLA hoists the bitcast out of a loop, as a whole copy.
+            array, indices = lax.optimization_barrier((array, indices))
+        array = to_bits(array)
+    block = lax.dynamic_slice(array, indices, lengths, allow_negative_indices=False)
+    return block if matrix is None else block[0]

@@ -4,15 +4,11 @@ Each takes `x` as elements, `[..., M, K]`, and gives `[..., M, N]`. Scales and o
 float32 tables `[J, N]`, with a row for each slice of K, except where they are MX codes.
 """
 
-import math
-
 import jax
 import jax.numpy as jnp
-from jax import lax
 
-from jax_ascend.core.tiling.rows import ceil_div
-from jax_ascend.kernels.matmul.panels import Panel, by_panels, fold, take
-from jax_ascend.kernels.matmul.storage import Span
+from jax_ascend.kernels.matmul.panels import Expansion, Panel, by_groups, by_panels, fold, take
+from jax_ascend.kernels.matmul.storage import Span, divided
 from jax_ascend.kernels.mx_blocks import BLOCK_SIZE as MX_BLOCK
 from jax_ascend.kernels.mx_scales import flatten_scales
 from jax_ascend.numerics import exact
@@ -31,15 +27,13 @@ def mx(x: jax.Array, row_scale: jax.Array, weight: Panel, scale: jax.Array) -> j
     """Each element takes its block's scale first. Both scales are E8M0, in the paired layout."""
     row_codes = flatten_scales(to_bits(row_scale), row_scale.ndim - 2)
     codes = flatten_scales(to_bits(scale), 0)
-    runs, (factors,) = _in_runs(x, [MX_SCALE.decode(row_codes)], x.ndim - 1, MX_BLOCK)
-    scaled = (runs * factors).reshape(x.shape)
 
-    def expand(panel: Panel, block: jax.Array, band: Span) -> jax.Array:
-        table = MX_SCALE.decode(_beside_block(panel, codes, band, MX_BLOCK))
-        runs, (factors,) = _in_runs(block, [table], panel.depth_axis, MX_BLOCK)
-        return (runs * factors).reshape(block.shape)
+    def scaled(elements: jax.Array, codes: jax.Array) -> jax.Array:
+        return elements * MX_SCALE.decode(codes)
 
-    return by_panels(x, weight, lambda panel: panel.times(scaled, expand=expand))
+    x = by_groups(scaled, x, [row_codes], x.ndim - 1, MX_BLOCK)
+    expansion = Expansion(scaled, [codes], MX_BLOCK)
+    return by_panels(x, weight, lambda panel: panel.times(x, expansion=expansion))
 
 
 def expanded(
@@ -54,18 +48,15 @@ def expanded(
 ) -> jax.Array:
     """The weight becomes `(weight + offset) * scale` in `dtype`. A `group_size` of 0 is all K."""
 
-    def expand(panel: Panel, block: jax.Array, band: Span) -> jax.Array:
-        rows, size = (band, group_size) if group_size else ((0, band[1]), band[1])
-        tables = [_beside_block(panel, t, rows, size) for t in (scale, offset) if t is not None]
-        runs, (factors, *offsets) = _in_runs(block, tables, panel.depth_axis, size)
-        values = runs.astype(jnp.float32)
-        if offsets:
-            values = exact.add(values, offsets[0])
+    def expand(elements: jax.Array, scale: jax.Array, offset: jax.Array | None = None) -> jax.Array:
+        values = elements.astype(jnp.float32)
+        if offset is not None:
+            values = exact.add(values, offset)
             values = exact.round_to(values, jnp.dtype(dtype)) if rounds_twice else values
-        values = exact.round_to(exact.multiply(values, factors), jnp.dtype(dtype))
-        return values.reshape(block.shape)
+        return exact.round_to(exact.multiply(values, scale), jnp.dtype(dtype))
 
-    return by_panels(x, weight, lambda panel: panel.times(x, expand=expand), group_size or 1)
+    expansion = Expansion(expand, [scale] if offset is None else [scale, offset], group_size)
+    return by_panels(x, weight, lambda panel: panel.times(x, expansion=expansion), group_size)
 
 
 def square_blocks(x: jax.Array, row_scale: jax.Array, weight: Panel, scale: jax.Array) -> jax.Array:
@@ -76,7 +67,7 @@ def square_blocks(x: jax.Array, row_scale: jax.Array, weight: Panel, scale: jax.
 
     def sums(panel: Panel) -> jax.Array:
         def term(rows: Span) -> jax.Array:
-            block = (rows[0] // SQUARE_BLOCK, 1)
+            block = (divided(rows[0], SQUARE_BLOCK), 1)
             factor = exact.multiply(panel.part_of(scale, block), take(row_scale, block, -1))
             return _free_term(exact.multiply(panel.times(x, rows), factor))
 
@@ -91,7 +82,7 @@ def int4_groups(x: jax.Array, weight: Panel, scale: jax.Array, offset: jax.Array
 
     def sums(panel: Panel) -> jax.Array:
         def term(rows: Span) -> jax.Array:
-            group = (rows[0] // size, 1)
+            group = (divided(rows[0], size), 1)
             share = offset_term(take(x, rows, -1), panel.part_of(offset, group))
             centred = exact.subtract(panel.times(x, rows), share)
             return _free_term(exact.multiply(centred, panel.part_of(scale, group)))
@@ -110,7 +101,7 @@ def running(x: jax.Array, weight: Panel, scale: jax.Array) -> jax.Array:
 
     def sums(panel: Panel) -> jax.Array:
         def term(rows: Span) -> jax.Array:
-            factor = panel.part_of(scale, (rows[0] // size, 1))
+            factor = panel.part_of(scale, (divided(rows[0], size), 1))
             return exact.round_to(exact.multiply(panel.times(x, rows), factor), jnp.float16)
 
         return fold(term, (0, x.shape[-1]), size, add)
@@ -132,24 +123,3 @@ def offset_term(x: jax.Array, offset: jax.Array) -> jax.Array:
 def _free_term(term: jax.Array) -> jax.Array:
     """A rounded product that goes into a sum whose order is free."""
     return PRODUCT_SUM.vary_sum(exact.settled(term), lambda: abs(term))
-
-
-def _beside_block(panel: Panel, table: jax.Array, band: Span, group_size: int) -> jax.Array:
-    """The part of `table` that serves `band`, with its axes in the order of the block's."""
-    part = panel.part_of(table, (band[0] // group_size, ceil_div(band[1], group_size)))
-    return jnp.moveaxis(part, 0, panel.depth_axis)
-
-
-def _in_runs(
-    values: jax.Array, tables: list[jax.Array], axis: int, group_size: int
-) -> tuple[jax.Array, list[jax.Array]]:
-    """Splits `axis` into equal runs that each lie in one group, and lines `tables` up with them.
-
-    A short last group thus needs no padding, which would cost a copy.
-    """
-    length = values.shape[axis]
-    run = math.gcd(length, group_size)
-    runs = values.reshape(*values.shape[:axis], length // run, run, *values.shape[axis + 1 :])
-    repeated = [jnp.repeat(table, group_size // run, axis) for table in tables]
-    per_run = [lax.slice_in_dim(table, 0, length // run, axis=axis) for table in repeated]
-    return runs, [lax.expand_dims(table, [axis + 1]) for table in per_run]
