@@ -68,7 +68,7 @@ _LIMITS = [
         **_PER_TOKEN | {"offset": Pair(None, f32(8)), "output_dtype": Pair("float16", None)},
     ),
     Limit("aclnn", r"must be \[8\] or \[1\]", **_PER_TOKEN | {"scale": Pair(f32(8), f32(1, 8))}),
-    Limit("tiling", "at most 65535", **_int8(1, Pair(65535, 65536)), soc=A2),
+    Limit("aclnn", "at most 65535", **_int8(1, Pair(65535, 65536)), soc=A2),
 ]
 
 

@@ -43,9 +43,9 @@ def piece_dot(x: jax.Array, block: jax.Array, is_transposed: bool) -> jax.Array:
 
 def _down_columns(rows: jax.Array, block: jax.Array) -> jax.Array:
     """Sums a few rows of the block at a time, which keeps the reads in order."""
-    terms, vector = math.gcd(len(block), _TERMS), math.gcd(block.shape[2], 1 << 20)
-    runs = block.reshape(1, -1, terms, block.shape[1], block.shape[2] // vector, vector)
-    partial = _fused_sum(rows.reshape(len(rows), -1, terms, 1, 1, 1), runs, [2])
+    terms = math.gcd(len(block), _TERMS)
+    runs = block.reshape(1, -1, terms, *block.shape[1:])
+    partial = _fused_sum(rows.reshape(len(rows), -1, terms, 1, 1), runs, [2])
     return partial.sum(1, partial.dtype)
 
 

@@ -72,7 +72,9 @@ class Panel:
 
         def term(band: Span) -> jax.Array:
             words = self.storage.block(self.array, self.expert, band, self.columns)
-            block = self.storage.planes(words) if self.band else self.storage.elements(words)[:, None]
+            block = (
+                self.storage.planes(words) if self.band else self.storage.elements(words)[:, None]
+            )
             if expansion:
                 block = self._expanded(block, band, expansion)
             part = take(x, band, -1)
@@ -119,7 +121,11 @@ def by_panels(
 
 
 def by_groups(
-    apply: Callable[..., jax.Array], values: jax.Array, tables: list[jax.Array], axis: int, size: int
+    apply: Callable[..., jax.Array],
+    values: jax.Array,
+    tables: list[jax.Array],
+    axis: int,
+    size: int,
 ) -> jax.Array:
     """`apply(values, *tables)`, where a table has one entry for each `size` values along `axis`.
 

@@ -1,8 +1,9 @@
 """`quant_matmul`."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
+
+import jax
 
 from jax_ascend.calling import (
     Arguments,
@@ -16,200 +17,179 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
-from jax_ascend.core.checks import ACLNN, NULL, TILING, TORCH, Shape
-from jax_ascend.core.dtypes import DTYPES, E2M1, E8M0
+from jax_ascend.core.checks import ACLNN, NULL, TILING, TORCH
+from jax_ascend.core.dtypes import E2M1, E4M3, E5M2
 from jax_ascend.core.soc import Arch, Soc
-from jax_ascend.core.spec import Spec
-from jax_ascend.core.tiling.rows import ceil_div
-from jax_ascend.kernels.matmul import Epilogue, Matmul
+from jax_ascend.kernels.matmul import Epilogue, Weight, over_batches
 from jax_ascend.numerics.variation import PRODUCT_SUM
-from jax_ascend.ops.matmul.forms import Mix, find_form, unimplemented
+from jax_ascend.ops.matmul import quant_matmul_forms as forms
+from jax_ascend.ops.matmul.forms import FP8_BY_FP4, INT8_BY_INT4, B, F, H, Mix
+from jax_ascend.ops.matmul.operands import (
+    MAX_EXTENT,
+    Matrix,
+    logical_dtype,
+    operand_dtype,
+    require_extent,
+    weight_dtype,
+)
+from jax_ascend.ops.matmul.quant_matmul_shapes import Problem, check_shapes
+from jax_ascend.ops.matmul.scale_words import as_words
 from jax_ascend.ops.matmul.torch_rules import check_strides
 
-_MAX_EXTENT = 65535
-
-
-@dataclasses.dataclass(frozen=True)
-class _Sizes:
-    """The logical problem, after unpacking."""
-
-    batch: Shape
-    m: int
-    k: int
-    n: int
-    x2_packed_along_k: bool
+_KEEP_ND = "Keep `x2` in ND"
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
-    x1, x2, scale, pertoken_scale = args.x1, args.x2, args.scale, args.pertoken_scale
-    bias, offset, y_scale = args.bias, args.offset, args.y_scale
-    output = "int8" if args.output_dtype is None else args.output_dtype
-    left, right = _operand_dtype(x1, args.x1_dtype), _operand_dtype(x2, args.x2_dtype)
-    mix = Mix(
-        (left, right),
-        _logical_dtype(pertoken_scale, args.pertoken_scale_dtype) if pertoken_scale else None,
-        _logical_dtype(scale, args.scale_dtype),
-        bias.dtype if bias else None,
-        output,
-    )
-    groups = args.group_sizes or (0, 0, 0)
+    groups, output = args.group_sizes or (0, 0, 0), args.output_dtype or "int8"
     TORCH.require(
-        len(groups) == 3 and all(0 <= size <= _MAX_EXTENT for size in groups),
-        f"`group_sizes` is {list(groups)}, but must be three integers from 0 to {_MAX_EXTENT}",
+        len(groups) == 3 and all(0 <= size <= MAX_EXTENT for size in groups),
+        f"`group_sizes` is {list(groups)}, but must be three integers from 0 to {MAX_EXTENT}",
         "Give the sizes for M, N and K",
     )
-    TORCH.one_of("output_dtype", output, ("int8", "int32", "float16", "bfloat16", "float32"))
-    sizes = _sizes(x1, x2, left, right)
+    TORCH.one_of("output_dtype", output, ("int8", "int32", H, B, F))
+    x1, x2 = _operands(args)
+    batch = TORCH.broadcast("the batch axes of `x1` and `x2`", x1.batch, x2.batch)
     ACLNN.reporting("361001").available(soc.arch != Arch.ASCEND910)
-    y = Result.values((*sizes.batch, sizes.m, sizes.n), output)
-    outputs = {"y": y if left.startswith("int") else y.behind(PRODUCT_SUM)}
-    is_w4a8 = right == E2M1 != left
-    if soc.arch == Arch.ASCEND950 and 0 in (sizes.m, sizes.n) and not is_w4a8:
-        return Recipe(outputs)
-    for operand in (x1, x2):
+
+    shape, row_scale = (*batch, x1.rows, x2.columns), args.pertoken_scale
+    result = Result.codes(shape, output) if output == "int8" else Result.values(shape, output)
+    pair = x1.dtype, x2.dtype
+    takes_nz_route = x2.is_nz and not (x2.dtype == "int4" and row_scale)
+    skips_checks = x1.rows == 0 if x2.columns else not takes_nz_route
+    if soc.arch == Arch.ASCEND950 and skips_checks and pair not in FP8_BY_FP4:
+        return Recipe({"y": result})
+    for operand in (x1.spec, x2.spec):
         ACLNN.require(not operand.is_empty, f"`{operand.name}` is empty", "Skip the call")
-    y_scale = None if y_scale and y_scale.is_empty else y_scale
-    if y_scale and not is_w4a8 and (left, right) != ("int8", "int4"):
-        NULL.refuse("`y_scale` is given, but these operands take none", "Leave it out")
-    is_grouped = scale.rank >= 2 and scale.shape[-1] == sizes.n
-    in_blocks = pertoken_scale is not None and min(scale.rank, pertoken_scale.rank) >= 2
-    if kind := unimplemented(soc.arch, mix, is_grouped, in_blocks):
-        raise NotImplementedError(f"quant_matmul: not implemented: {kind}.")
-    form = find_form(soc.arch, mix)
-    for extra in (offset if mix.scale == E8M0 else None, y_scale):
-        if extra:
-            ACLNN.refuse(f"`{extra.name}` is given, but MX operands take none", "Leave it out")
 
-    if mix.scale == E8M0:
-        assert pertoken_scale is not None
-        _check_mx(form, sizes, x1, x2, scale, pertoken_scale, groups, left)
-    else:
-        _check_plain(soc, form, sizes, scale, pertoken_scale, groups)
-    if left == "int4":
-        ACLNN.rank(x2, 2, 2, "for int4")
-    if bias:
-        batched = [(*sizes.batch, 1, sizes.n)] if len(sizes.batch) == 1 and left != "int4" else []
-        ACLNN.shape(bias, *([(1, sizes.n)] if form == 9 else [(sizes.n,), *batched]))
-    if soc.arch != Arch.ASCEND950 and not (soc.arch == Arch.A2 and form <= 2 and left == "int8"):
-        _check_inner_axis(x1, left, transposed=False)
-        _check_inner_axis(x2, right, transposed=sizes.x2_packed_along_k)
-
-    if offset or output == "int8":
-        kind = "an `offset`" if offset else "an int8 result"
-        raise NotImplementedError(f"quant_matmul: not implemented: {kind}.")
-
-    epilogue = _epilogue(soc, form, mix, scale, pertoken_scale)
-    matmul = Matmul(left, right, output, sizes.x2_packed_along_k, mix.scale == E8M0, epilogue)
-    return Recipe(
-        outputs,
-        lambda a: matmul(a.x1, a.x2, a.scale, a.pertoken_scale, a.bias),
-        launch(f"QuantBatchMatmulV{4 if form == 9 else 3}", x1, x2, scale, pertoken_scale, bias),
+    scale = as_words(args.scale)
+    mix = Mix(
+        pair,
+        row_scale and logical_dtype(row_scale, args.pertoken_scale_dtype),
+        output,
+        logical_dtype(scale, args.scale_dtype),
+        args.bias and args.bias.dtype,
     )
+    has_y_scale = args.y_scale is not None and not args.y_scale.is_empty
+    stray = "`y_scale` is given, but this call takes none", "Multiply the result by it"
+    if has_y_scale and not takes_nz_route and pair not in FP8_BY_FP4 + INT8_BY_INT4:
+        NULL.refuse(*stray)
+    form = forms.choose_form(soc.arch, mix, scale, row_scale, x2.columns)
+    ACLNN.require(not has_y_scale, *stray)
+    call = Problem(soc.arch, form, x1, x2, batch, scale, row_scale, args.offset, args.bias, groups)
+    check_shapes(call)
+    _check_layouts(call)
+    if takes_nz_route:
+        _check_nz_weight(call)
+    return _recipe(call, result, args)
 
 
-def _logical_dtype(tensor: Spec, named: str | None) -> str:
-    if named is None or named == tensor.dtype:
-        return tensor.dtype
-    TORCH.require(
-        named in DTYPES and tensor.dtype == DTYPES[named].storage.name,
-        f"`{tensor.name}_dtype` is {named}, which a `{tensor.name}` of {tensor.dtype} cannot hold",
-        f"Leave `{tensor.name}_dtype` out, or pass the storage that it needs",
-    )
-    return named
-
-
-def _operand_dtype(tensor: Spec, named: str | None) -> str:
-    dtype = _logical_dtype(tensor, named)
-    return "int4" if dtype == "int32" else dtype
-
-
-def _per_word(dtype: str) -> int:
-    return DTYPES[dtype].per_word if dtype in DTYPES else 1
-
-
-def _sizes(x1: Spec, x2: Spec, left: str, right: str) -> _Sizes:
+def _operands(args: Arguments) -> tuple[Matrix, Matrix]:
+    x1, x2, row_scale = args.x1, args.x2, args.pertoken_scale
     TORCH.rank(x1, 2, 6)
     TORCH.rank(x2, 2, 6)
-    m, k = x1.shape[-2], x1.shape[-1] * _per_word(left)
-    (rows, columns), per_word = x2.shape[-2:], _per_word(right)
-    along_k = per_word > 1 and rows * per_word == k
-    if left == E2M1 and _is_transposed(x1):
-        raise NotImplementedError("quant_matmul: FP4 `x1` packed along M is not implemented.")
-    TORCH.require(
-        along_k or rows == k,
-        f"`x1` has K = {k}, but `x2` has shape {list(x2.shape)}",
-        "Pass `x2` as [K, N]" + (f", with K or N divided by {per_word}" if per_word > 1 else ""),
+    left = operand_dtype(x1, args.x1_dtype)
+    right = (
+        weight_dtype(x2, args.x2_dtype, x1) if left == E4M3 else operand_dtype(x2, args.x2_dtype)
     )
-    batch = TORCH.broadcast("the batch axes of `x1` and `x2`", x1.shape[:-2], x2.shape[:-2])
-    return _Sizes(batch, m, k, columns if along_k else columns * per_word, along_k)
+    has_double_rows = (
+        row_scale and row_scale.rank >= 3 and row_scale.shape[-3] == 2 * x1.shape[-2] > 0
+    )
+    rows = Matrix(x1, left, -2 if left == E2M1 and has_double_rows else -1)
+    return rows, Matrix.weight(x2, right, rows)
 
 
-def _is_transposed(operand: Spec) -> bool:
-    return operand.strides[-2] == 1 and operand.strides[-1] > 1
+def _check_layouts(call: Problem) -> None:
+    x1, x2 = call.x1, call.x2
+    takes_nz_rows = call.arch == Arch.ASCEND310P and call.row_scale
+    ACLNN.require(not x1.is_nz or takes_nz_rows, "`x1` is in NZ", "Cast it to ND")
+    ACLNN.require(
+        not (x1.dtype == "int4" and x1.spec.is_transposed),
+        "`x1` is a transposed view, which int4 may not be",
+        "Make it contiguous",
+    )
+    has_no_limit = call.arch == Arch.A2 and call.form.name == forms.PER_TOKEN and x1.dtype == "int8"
+    if call.arch == Arch.ASCEND950 or has_no_limit:
+        return
+    for operand, axes in ((x1, "MK"), (x2, "KN")):
+        is_transposed = operand.spec.is_transposed or operand.packed_axis == -2
+        axis, extent = (axes[0], operand.rows) if is_transposed else (axes[1], operand.columns)
+        require_extent(axis, extent, f", as the axis of `{operand.spec.name}` innermost in memory")
 
 
-def _check_plain(
-    soc: Soc, form: int, sizes: _Sizes, scale: Spec, row_scale: Spec | None, groups: Shape
-) -> None:
-    ACLNN.shape(scale, (sizes.n,), (1,))
-    if row_scale:
-        ACLNN.shape(row_scale, (sizes.m,), *([(1,)] if form == 7 else []))
-    if soc.arch == Arch.ASCEND950:
-        ACLNN.one_of("group_sizes", list(groups), [[0, 0, 0]], "unless the scales are MX")
-
-
-def _check_mx(
-    form: int,
-    sizes: _Sizes,
-    x1: Spec,
-    x2: Spec,
-    scale: Spec,
-    row_scale: Spec,
-    groups: Shape,
-    left: str,
-) -> None:
-    pairs = ceil_div(sizes.k, 64)
-    if form == 9:
-        ACLNN.rank(x1, 2, 2, "for FP8 by FP4")
-        ACLNN.rank(x2, 2, 2, "for FP8 by FP4")
-        ACLNN.multiple(x1, -1, 8, "for FP8 by FP4")
-        ACLNN.shape(x2, (sizes.k // 2, sizes.n), when="(packed along K)")
-        ACLNN.one_of("group_sizes", list(groups), [[0, 0, 32], [1, 1, 32]])
-    elif sizes.batch:
-        raise NotImplementedError("quant_matmul: MX with batch axes is not implemented.")
+def _check_nz_weight(call: Problem) -> None:
+    x1, x2, (_, n, k) = call.x1, call.x2, call.sizes
+    if call.arch == Arch.ASCEND310P:
+        TILING.require(
+            x2.spec.is_transposed,
+            "`x2` is an NZ [K, N], but must be the transposed view of an NZ [N, K]",
+            "Make it from the plain weight with `format_cast(weight.mT, 'NZ').T`",
+        )
+    if call.arch != Arch.ASCEND950:
+        return
+    for operand in (x1, x2):
+        reason = f"`{operand.spec.name}` is {operand.dtype}, which an NZ `x2` rules out"
+        ACLNN.require(operand.dtype not in ("int4", E5M2), reason, _KEEP_ND)
+    if call.form.name == forms.MX_W4A8:
+        ACLNN.require(n % 8 == 0, f"N is {n}, but must be a multiple of 8 in NZ", _KEEP_ND)
     else:
-        inferred = (1, 1, sizes.k // (2 * pairs))
-        outcome = [given or guess for given, guess in zip(groups, inferred, strict=True)]
-        ACLNN.one_of("group_sizes", outcome, [[1, 1, 32]], "once zeros are inferred")
-    ACLNN.shape(row_scale, (sizes.m, pairs, 2))
-    ACLNN.shape(scale, (pairs, sizes.n, 2))
-    ACLNN.require(left != E2M1 or sizes.k > 2, "K is 2, but FP4 operands need more", "Pad K")
+        ACLNN.require(1 not in (k, n), f"K is {k} and N is {n}, but NZ needs more than 1", _KEEP_ND)
 
 
-def _check_inner_axis(operand: Spec, dtype: str, transposed: bool) -> None:
-    axis = -2 if transposed or _is_transposed(operand) else -1
-    extent = operand.shape[axis] * _per_word(dtype)
-    TILING.require(
-        extent <= _MAX_EXTENT,
-        f"the innermost axis of `{operand.name}` holds {extent} elements, "
-        f"but must hold at most {_MAX_EXTENT}",
-        "Split the call, or store the operand transposed",
+def _recipe(call: Problem, result: Result, args: Arguments) -> Recipe:
+    name = call.form.name
+    product = call.form.product(call.x1.dense, call.x2.in_place, result.spec.dtype)
+    if _scales_in_matrix_unit(call):
+        product = dataclasses.replace(product, epilogue=Epilogue.CUT_SCALE)
+
+    def kernel(arrays: Arguments) -> jax.Array:
+        # With int8 by int4, `offset` plays the part of the bias.
+        offset, bias = (None, arrays.offset) if name == forms.W4A8 else (arrays.offset, arrays.bias)
+        weight = Weight(call.x2.read_in_place(arrays.x2), arrays.scale, offset, bias)
+        return over_batches(product, arrays.x1, weight, arrays.pertoken_scale)
+
+    version = 4 if name in (forms.MX_W4A8, forms.W4A8, forms.INT4_GROUPS) else 3
+    inputs = args.x1, args.x2, args.scale, args.offset, args.pertoken_scale, args.bias
+    return Recipe(
+        {"y": result.behind(PRODUCT_SUM) if product.has_free_sum else result},
+        kernel,
+        launch(f"QuantBatchMatmulV{version}", *inputs),
+        notes=_notes(call),
+        as_stored=("x2",),
     )
 
 
-def _epilogue(soc: Soc, form: int, mix: Mix, scale: Spec, row_scale: Spec | None) -> Epilogue:
-    if form in (6, 8, 9):
-        return Epilogue.NONE
-    is_scalar = math.prod(s.size for s in (scale, row_scale) if s) == 1
-    in_matrix_unit = (
-        form in (4, 5)
-        or (form == 3 and soc.arch == Arch.ASCEND950 and is_scalar and mix.bias in (None, "int32"))
-        or (form == 7 and is_scalar and mix.bias is None)
+def _scales_in_matrix_unit(call: Problem) -> bool:
+    """On ascend950, single scales skip the vector unit unless a float bias needs it."""
+    is_single = all(scale.size == 1 for scale in (call.scale, call.row_scale) if scale)
+    return (
+        call.arch == Arch.ASCEND950
+        and call.form.name in (forms.PER_CHANNEL, forms.FLOAT8_PER_TOKEN)
+        and is_single
+        and (call.bias is None or call.bias.dtype == "int32")
     )
-    return Epilogue.CUT_SCALE if in_matrix_unit else Epilogue.SCALE
 
 
-@operator(_contract, "y", in_torch=InTorch(rules=check_strides))
+def _notes(call: Problem) -> tuple[str, ...]:
+    name = call.form.name
+    if name == forms.SUMS and call.scale.dtype == B and call.x2.is_nz:
+        return (
+            "Earlier CANN releases refuse an int32 result with a bfloat16 `scale` and an NZ `x2` "
+            "(reported in September 2025). A float32 `scale` gives the same result.",
+        )
+    if name == forms.PER_TOKEN and call.arch == Arch.A2 and call.x2.columns > MAX_EXTENT:
+        return (
+            f"Earlier CANN releases refuse N above {MAX_EXTENT} with per-token scales (reported on "
+            "ascend910_93 in June 2026). Splitting N between calls gives the same result.",
+        )
+    return ()
+
+
+@operator(
+    _contract,
+    "y",
+    aclnn=["QuantMatmulV5", "QuantMatmulV4", "QuantMatmulV3", "QuantMatmulWeightNz", "QuantMatmul"],
+    in_torch=InTorch(rules=check_strides),
+)
 def quant_matmul(
     x1: Operand[Out],
     x2: Operand[Out],
@@ -229,20 +209,21 @@ def quant_matmul(
 ) -> Out:
     """`(x1 @ x2) * scale * pertoken_scale + bias` for quantised operands. ascend910 lacks it.
 
-    Integer sums are exact. An int32 bias joins them before scaling; a float bias is added last.
-    docs/operators.md lists the nine mixes of dtypes, and what is not implemented.
+    Integer sums are exact, and an int32 bias joins them before scaling. docs/matmuls.md lists the
+    mixes of dtypes, with the shapes and the arithmetic of each.
 
     Args:
       x1: `[..., M, K]`. int32 holds int4, and uint8 what `x1_dtype` names, packed along K.
       x2: `[..., K, N]`, packed along K or N as its shape shows.
-      scale: `[N]` or `[1]`; for MX, E8M0 `[ceil(K / 64), N, 2]`.
-      offset: not implemented.
-      pertoken_scale: `[M]`; for MX, E8M0 `[M, ceil(K / 64), 2]`.
+      scale: `[N]` or `[1]`; for MX, E8M0 `[..., ceil(K / 64), N, 2]`; for blocks and groups, a
+        matrix. A 64-bit one comes from `trans_quant_param`.
+      offset: the zero point of an int8 result. int8 by int4 and per-group int4 require one.
+      pertoken_scale: `[M]`, shared by the batch; for MX, E8M0 `[..., M, ceil(K / 64), 2]`.
       bias: `[N]`, or `[batch, 1, N]`; for FP8 by FP4, `[1, N]`.
-      output_dtype: float16, bfloat16, float32 or int32. The default, int8, is not implemented.
+      output_dtype: int8 (the default), int32, float16, bfloat16 or float32.
       x1_dtype: with the next three, what a uint8 tensor holds, unless it is a `Tensor` that knows.
-      group_sizes: `[1, 1, 32]` for MX.
-      y_scale: not implemented.
+      group_sizes: how many of M, N and K share a scale: `[1, 1, 32]` for MX.
+      y_scale: belongs to FP8 by FP4 with float scales, which is not implemented.
       soc: the chip.
 
     >>> import numpy as np

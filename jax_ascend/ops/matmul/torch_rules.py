@@ -31,10 +31,10 @@ def _check_packing(args: Arguments) -> None:
 
 
 def _check_transposed_alike(operand: Spec | None, scales: Spec | None) -> None:
-    if not (operand and scales) or scales.rank != 3 or scales.storage_dtype.itemsize != 1:
+    if not (operand and scales) or scales.rank < 3 or scales.storage_dtype.itemsize != 1:
         return  # Not MX.
     TORCH.require(
-        {_is_transposed(operand), _is_transposed(scales, axis=0)} != {True, False},
+        {_is_transposed(operand), _is_transposed(scales, axis=-3)} != {True, False},
         f"only one of `{operand.name}` and `{scales.name}` is a transposed view, but MX needs "
         "them alike",
         "Transpose both, or make both contiguous",
