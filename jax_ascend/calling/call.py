@@ -14,6 +14,7 @@ from jax_ascend.calling import gradients
 from jax_ascend.calling.parameters import Arguments, Parameter, specs_in
 from jax_ascend.calling.recipe import Kernel, Recipe
 from jax_ascend.calling.results import Result, flattened
+from jax_ascend.calling.sealing import sealed, warn_once_of_fast_math
 from jax_ascend.core.dtypes import is_64_bit
 from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.core.soc import Soc
@@ -163,25 +164,25 @@ class Call:
         return {name: computed[name] for name in self.results}
 
     def _compute(self, *storages: Any) -> list[jax.Array]:
+        recipe = self.recipe
+        if recipe.returns_argument:
+            return [storages[self._inputs.index(recipe.returns_argument)]]
+        warn_once_of_fast_math()
+        kernel = sealed(functools.partial(self._deliver, recipe.kernel))
+        if recipe.kernel and not recipe.formula:
+            return gradients.without_gradient(self.name, kernel)(storages)
+        formula = functools.partial(self._deliver, recipe.formula, rounds=True)
+        return gradients.with_derivatives_of(formula, kernel)(storages)
+
+    def _deliver(
+        self, kernel: Kernel | None, storages: Sequence[Any], rounds: bool = False
+    ) -> list[jax.Array]:
+        """Runs `kernel` from storage to storage. With `rounds`, it may return wider floats."""
         given = dict(zip(self._inputs, storages, strict=True))
-        if self.recipe.returns_argument:
-            return [given[self.recipe.returns_argument]]
-
-        def kernel(dense: dict[str, Any]) -> dict[str, jax.Array]:
-            return self._evaluate(self.recipe.kernel, Arguments(**dense))
-
-        def formula(dense: dict[str, Any]) -> dict[str, jax.Array]:
-            values = self._evaluate(self.recipe.formula, Arguments(**dense))
-            return {n: v.astype(self.results[n].spec.storage_dtype) for n, v in values.items()}
-
-        if self.recipe.formula or not self.recipe.kernel:
-            function = gradients.with_derivatives_of(formula, kernel)
-        else:
-            function = gradients.without_gradient(self.name, kernel)
-        values = function(vars(self._arrays(storages)))
         delivered = []
-        for name, result in self.results.items():
-            spec, value = result.spec, values[name]
+        for name, value in self._evaluate(kernel, self._arrays(storages)).items():
+            spec = self.results[name].spec
+            value = value.astype(spec.storage_dtype) if rounds else value
             chex.assert_equal((value.shape, value.dtype), (spec.shape, spec.storage_dtype))
             delivered.append(spec.write(given.get(spec.name), value))
         return delivered

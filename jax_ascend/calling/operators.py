@@ -19,8 +19,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Raises a `Refusal`, or says how to compute the call.
 Contract = Callable[[Soc, Arguments], Recipe]
 
-_MAX_CACHED_CALLS = 512  # For each operator. A call holds a compiled program.
-
 
 @dataclasses.dataclass(frozen=True)
 class InTorch:
@@ -71,6 +69,7 @@ class Operator:
         kinds = typing.get_args(returned) if len(results) > 1 else [returned]
         self.returns_lists = [typing.get_origin(kind) is list for kind in kinds]
         self._keys = [(name, parameter.key) for name, parameter in self.parameters.items()]
+        # These are small. JAX holds their programs, until `jax.clear_caches`.
         self._calls: dict[Hashable, Call] = {}
 
     def bind(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -98,8 +97,6 @@ class Operator:
             return self._check(arguments)
         if call is None:
             call = self._calls[key] = self._check(arguments)
-            for oldest in list(self._calls)[:-_MAX_CACHED_CALLS]:
-                self._calls.pop(oldest, None)
         return call
 
     def _check(self, arguments: Mapping[str, Any]) -> Call:
