@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from jax_ascend.calling.domains import Domain
 from jax_ascend.calling.parameters import Arguments
 from jax_ascend.calling.results import Result
 from jax_ascend.core.spec import Spec
@@ -26,6 +27,7 @@ class Recipe:
       warning: what the chip would log. Each call raises it as a Python warning.
       notes: what else a plan should say of the call.
       formula: the kernel in plain arithmetic, whose derivatives become the operator's.
+      domains: by argument, the values that an integer tensor may hold, such as a list of groups.
       as_stored: the arguments that the kernel wants as they lie in memory, to read only a part of
         them or in their own order. `Spec.read` gives their dense values.
       host_scalar: converts a scalar that is known on the host, before JAX can narrow it.
@@ -39,6 +41,7 @@ class Recipe:
     warning: str | None = None
     notes: tuple[str, ...] = ()
     formula: Kernel | None = None
+    domains: Mapping[str, Domain] = dataclasses.field(default_factory=dict)
     as_stored: tuple[str, ...] = ()
     host_scalar: Callable[[Any], Any] | None = None
     returns_argument: str | None = None

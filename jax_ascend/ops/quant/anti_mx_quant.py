@@ -20,6 +20,7 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
+from jax_ascend.calling.domains import exponent_codes
 from jax_ascend.core.checks import ACLNN, TILING, TORCH
 from jax_ascend.core.dtypes import DTYPES, E2M1, E8M0, FP4
 from jax_ascend.core.soc import Soc
@@ -74,7 +75,9 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     def kernel(arrays: Arguments) -> jax.Array:
         return map_row_blocks(per_block, split, arrays.x, arrays.mxscale)
 
-    return Recipe(results, kernel, launch("AntiMxQuant", x, scales))
+    return Recipe(
+        results, kernel, launch("AntiMxQuant", x, scales), domains={"mxscale": exponent_codes}
+    )
 
 
 def _source(x: Spec, src_type: str | None) -> str:

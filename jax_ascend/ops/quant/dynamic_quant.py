@@ -18,6 +18,7 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
+from jax_ascend.calling.domains import group_ends
 from jax_ascend.core.checks import ACLNN, MAX_RANK, PAD_WITH_ZEROS, TILING, TORCH
 from jax_ascend.core.dtypes import HIFLOAT8
 from jax_ascend.core.soc import Arch, Soc
@@ -115,7 +116,7 @@ def _contract(soc: Soc, args: Arguments, *, symmetric: bool) -> Recipe:
 
     name = "DynamicQuant" if symmetric else "DynamicQuantV2"
     steps = launch(name, x, args.smooth_scales, args.group_index, outputs=len(results))
-    return Recipe(results, kernel, steps, tiling)
+    return Recipe(results, kernel, steps, tiling, domains={"group_index": group_ends(split.rows)})
 
 
 def _check_in_aclnn(soc: Soc, args: Arguments, dtype: str) -> None:
