@@ -1,79 +1,80 @@
 """Tables and the chart, for the terminal and for the performance page."""
 
-import datetime
-import importlib.metadata
-import os
-import platform
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-import jax
+from jax_ascend.core.display import table
+from validation.benchmark.record import Record
+from validation.benchmark.section import FLOOR, OURS, Row, label, sections
+from validation.markdown import fill
 
-from validation.benchmark.sections import FLOOR, OURS, Row
-from validation.markdown import table
-
-_PACKAGES = ("jax", "torch", "torchao", "qwix")
+_RATIOS = ("× floor", "gain", "% of")
 
 
 def markdown(rows: Sequence[Row]) -> str:
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    # A peer that only some jobs have still goes before the ratios.
-    columns.sort(key=lambda column: column.startswith(("× floor", "gain", "% of")))
-    return table(columns, [[_cell(row.get(column, "")) for column in columns] for row in rows])
+    if FLOOR in columns:  # A peer that only some jobs have still goes before the ratios.
+        columns.sort(key=lambda column: column.startswith(_RATIOS))
+    cells = [[_cell(row.get(column, "")) for column in columns] for row in rows]
+    return table(cells, columns, style="github")
 
 
-def setting(shape: Sequence[int], rounds: int) -> str:
-    versions = [
-        f"{name} {importlib.metadata.version(name)}"
-        for name in _PACKAGES
-        if list(importlib.metadata.distributions(name=name))
+def filled(page: str, records: Mapping[str, Record]) -> str:
+    """`page` with the setting and every section that has a record."""
+    parts = [
+        f"## {section.title}\n\n{section.text}\n\n{markdown(rows)}"
+        for name, section in sections().items()
+        if (rows := _side_by_side(name, records))
     ]
-    return (
-        f"Measured on {datetime.date.today()}: {_hardware()}; Python {platform.python_version()}, "
-        f"{', '.join(versions)}. Input is bfloat16 {shape[0]} x {shape[1]} unless a row says "
-        f"otherwise, and times are medians of {rounds} rounds."
-    )
+    setting = "\n".join(f"- {record.setting}" for record in records.values())
+    return fill(page, {"setting": setting, "sections": "\n\n".join(parts)})
 
 
-def draw(rows: Sequence[Row], path: Path) -> None:
-    """A panel for each job, with a bar for each contender."""
+def draw(records: Mapping[str, Record], path: Path) -> None:
+    """A panel for each headline job, with a line for each contender and a dot for each JAX."""
     from matplotlib.figure import Figure
 
+    jobs: dict[str, dict[str, dict[str, float]]] = {}  # By job, contender and version.
+    for row in _side_by_side("headline", records):
+        for column, ms in row.items():
+            if isinstance(ms, float) and not column.startswith(_RATIOS):
+                jobs.setdefault(str(row["job"]), {}).setdefault(column, {})[str(row["JAX"])] = ms
+
     figure = Figure(figsize=(8, 7.5), layout="constrained")
-    timed = [{k: v for k, v in row.items() if _is_contender(k)} for row in rows]
-    panels = figure.subplots(len(rows), sharex=True, height_ratios=[len(t) for t in timed])
-    colours = {OURS: "#0072b2", FLOOR: "#333333"}
-    for axes, row, times in zip(panels, rows, timed, strict=True):
-        bars = axes.barh(
-            list(times), list(times.values()), color=[colours.get(n, "#bbbbbb") for n in times]
-        )
-        axes.bar_label(bars, [_cell(ms) for ms in times.values()], padding=3)
-        axes.set(xscale="log")
-        axes.set_title(row["job"], loc="left", fontsize=10, fontweight="bold")
-        axes.invert_yaxis()
+    panels = figure.subplots(len(jobs), sharex=True, height_ratios=list(map(len, jobs.values())))
+    markers = dict(zip(records, "oxs^", strict=False))
+    for axes, (job, contenders) in zip(panels, jobs.items(), strict=True):
+        for line, (name, times) in enumerate(contenders.items()):
+            colour = {OURS: "#0072b2", FLOOR: "#222222"}.get(name, "#888888")
+            for version, ms in times.items():
+                axes.plot(ms, line, markers[version], color=colour, fillstyle="none")
+            text, end = " / ".join(map(_cell, times.values())), (max(times.values()), line)
+            axes.annotate(text, end, (8, 0), textcoords="offset points", va="center", fontsize=9)
+        axes.set(xscale="log", ylim=(len(contenders) - 0.4, -0.6), xmargin=0.1)
+        axes.set_yticks(range(len(contenders)), list(contenders))
+        axes.set_title(job, loc="left", fontsize=10, fontweight="bold")
+        axes.grid(axis="x", color="#e4e4e4")
         axes.spines[["top", "right"]].set_visible(False)
-    panels[-1].set_xlabel(f"milliseconds, on a log scale ({_hardware()})")
+    for version, marker in markers.items():
+        panels[0].plot([], marker, color="#222222", fillstyle="none", label=f"JAX {version}")
+    panels[0].legend(loc="upper right", frameon=False)
+    hardware = "; ".join(dict.fromkeys(record.hardware for record in records.values()))
+    panels[-1].set_xlabel(f"milliseconds, on a log scale ({hardware})")
     panels[-1].xaxis.set_major_formatter("{x:g}")
     figure.savefig(path, dpi=100)
 
 
-def _is_contender(column: str) -> bool:
-    return column != "job" and not column.startswith(("×", "gain", "%"))
+def _side_by_side(name: str, records: Mapping[str, Record]) -> list[Row]:
+    """A section's rows with their version of JAX, and those of one job next to each other."""
+    by_label: dict[str, list[Row]] = {}
+    for version, record in records.items():
+        for row in record.tables.get(name, ()):
+            names: Row = {column: cell for column, cell in row.items() if isinstance(cell, str)}
+            by_label.setdefault(label(row), []).append(names | {"JAX": version} | row)
+    return [row for rows in by_label.values() for row in rows]
 
 
-def _cell(value: Any) -> str:
-    if not isinstance(value, float):
-        return str(value)
+def _cell(value: str | float) -> str:
+    if isinstance(value, str):
+        return value
     return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 0.1 else 3}f}"
-
-
-def _hardware() -> str:
-    if jax.default_backend() != "cpu":
-        return jax.devices()[0].device_kind
-    cpuinfo = Path("/proc/cpuinfo")
-    text = cpuinfo.read_text() if cpuinfo.exists() else ""
-    model = re.search(r"model name\s*: (.*)", text)
-    vectors = next((f", {v.upper()}" for v in ("avx512f", "avx2") if f" {v} " in text), "")
-    return f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}{vectors}"

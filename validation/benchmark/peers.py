@@ -11,10 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from validation.benchmark.jobs import FUSED4, FUSED8, INT8, MXFP4, MXFP8
 from validation.benchmark.timing import Contender, jitted
 
-INT8, MXFP8, MXFP4 = "per-token int8", "MXFP8", "MXFP4"
-FUSED8, FUSED4 = "add + norm + MXFP8", "add + norm + MXFP4"
 COMPILED, EAGER = "torch.compile", "eager torch"
 
 

@@ -5,7 +5,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -29,8 +29,27 @@ class Contender:
 
 
 def jitted(function: Callable[..., Any], *args: Any) -> Contender:
-    compiled = jax.jit(function)
-    return Contender(lambda: compiled(*args))
+    return bare(jax.jit(function), *args)
+
+
+def bare(function: Callable[..., Any], *args: Any) -> Contender:
+    return Contender(lambda: function(*args))
+
+
+class Build(NamedTuple):
+    contender: Contender
+    seconds: float
+    temporary_percent: float  # Of the first argument.
+
+
+def compile_cold(function: Callable[..., Any], *args: jax.Array) -> Build:
+    """Traces and compiles from empty caches."""
+    jax.clear_caches()
+    start = time.perf_counter()
+    compiled = jax.jit(function).lower(*args).compile()
+    seconds, memory = time.perf_counter() - start, compiled.memory_analysis()
+    assert memory is not None
+    return Build(bare(compiled, *args), seconds, 100 * memory.temp_size_in_bytes / args[0].nbytes)
 
 
 def race(contenders: Mapping[str, Contender], rounds: int) -> dict[str, float]:
