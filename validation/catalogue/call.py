@@ -67,4 +67,6 @@ class Call:
 
 
 def _grows(tensors: Any, taller: Any) -> Any:
-    return jax.tree.map(lambda a, b: a.shape[:1] != b.shape[:1], tensors, taller)
+    leaves, structure = jax.tree.flatten(tensors)  # A tiled Tensor's structure holds its shape.
+    pairs = zip(leaves, jax.tree.leaves(taller), strict=True)
+    return jax.tree.unflatten(structure, [a.shape[:1] != b.shape[:1] for a, b in pairs])

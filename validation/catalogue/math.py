@@ -97,7 +97,7 @@ def _roll_samples(rows: int, width: int) -> list[Sample]:
     x = bf16(rows, width)
     return [
         Sample(x=x, shifts=3, dims=1),
-        Sample("two axes", x=x, shifts=(5, 77), dims=(0, 1), rows=Rows.MIXED, lean=True),
+        Sample("two axes", x=x, shifts=(5, 77), dims=(0, 1), rows=Rows.MIXED, lean=True, slow=True),
     ]
 
 

@@ -140,7 +140,7 @@ def _mx_samples(rows: int, width: int) -> list[Sample]:
 
 def _added_mx_samples(rows: int, width: int) -> list[Sample]:
     call = _added(bf16(rows, width), bf16(width), dst_type=E4M3)
-    return [Sample(**call), Sample("shifted", **call, beta=bf16(width), lean=True)]
+    return [Sample(**call), Sample("shifted", **call, beta=bf16(width), lean=True, slow=True)]
 
 
 def _random_mx(form: Form, draw: Draw) -> Arguments:

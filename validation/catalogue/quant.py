@@ -40,12 +40,12 @@ def _symmetric_samples(rows: int, width: int) -> list[Sample]:
     least_top = step_past(1e-6, 0)  # Anything smaller stands for the type's own maximum.
     return [
         Sample(input=x, lean=True),
-        Sample("groups int4", input=x, **groups, dst_type="int4", rows=Rows.NUMBERED),
+        Sample("groups int4", input=x, **groups, dst_type="int4", rows=Rows.NUMBERED, slow=True),
         Sample("groups", input=x, **groups, rows=Rows.NUMBERED, lean=True, slow=True),
-        Sample("310p", input=f16(rows, width + -width % 32), soc=ASCEND310P),
-        Sample("pertensor", **hifloat8, quant_mode="pertensor", rows=Rows.POOLED),
+        Sample("310p", input=f16(rows, width + -width % 32), soc=ASCEND310P, slow=True),
+        Sample("pertensor", **hifloat8, quant_mode="pertensor", rows=Rows.POOLED, slow=True),
         Sample("perchannel", **per_channel, lean=True, slow=True),
-        Sample("perchannel smoothed", **per_channel, smooth_scales=bf16(rows)),
+        Sample("perchannel smoothed", **per_channel, smooth_scales=bf16(rows), slow=True),
         Sample("least top", **hifloat8, dst_type_max=least_top.first, slow=True),
         Sample("no top", **hifloat8, dst_type_max=least_top.second, slow=True),
     ]
@@ -55,7 +55,7 @@ def _asymmetric_samples(rows: int, width: int) -> list[Sample]:
     x, smooth = bf16(rows, width), bf16(width)
     return [
         Sample(input=x, smooth_scales=smooth, soc=A2),
-        Sample("int4", input=x, smooth_scales=smooth, dst_type="int4", lean=True),
+        Sample("int4", input=x, smooth_scales=smooth, dst_type="int4", lean=True, slow=True),
     ]
 
 
@@ -116,7 +116,7 @@ def _a2_scale(name: str, width: Pair, slow: bool = False, **optional: Any) -> Th
 
 
 def _a2_smoothed_scale(name: str, width: Pair) -> Threshold:
-    return _a2_scale(name, width, smooth_scales=bf16(width))
+    return _a2_scale(name, width, slow=True, smooth_scales=bf16(width))
 
 
 _A2_SCALES = [
@@ -143,7 +143,7 @@ def _static_samples(rows: int, width: int) -> list[Sample]:
     x, row = bf16(rows, width), bf16(width)
     return [
         Sample(**_dividing(x, row, zero_points=row)),
-        Sample("multiplying", **_multiplying(x, row, zero_points=row, dtype="int4")),
+        Sample("multiplying", **_multiplying(x, row, zero_points=row, dtype="int4"), slow=True),
     ]
 
 

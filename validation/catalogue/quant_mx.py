@@ -44,7 +44,9 @@ def _samples(rows: int, width: int) -> list[Sample]:
     long = f32(rows, 64 * width)  # The rules for these tops part in only one block of a hundred.
     return [
         Sample(input=x, dst_type=E2M1, lean=True),
-        Sample("down columns", input=x, axis=0, dst_type=E4M3, rows=Rows.MIXED, lean=True),
+        Sample(
+            "down columns", input=x, axis=0, dst_type=E4M3, rows=Rows.MIXED, lean=True, slow=True
+        ),
         *(
             Sample(f"top {top}", input=long, scale_alg=2, dst_type_max=top, slow=True)
             for top in (6, 7, 8)
@@ -99,7 +101,7 @@ _LIMITS = [
 # Only the kernel for small inner axes compares a float16 maximum without rounding it first.
 _UNROUNDED_MAXIMUM = [
     Threshold("length", input=f16(32, Pair(31, 32), 128), axis=1, scale_alg=2),
-    Threshold("inner size", input=f16(32, 31, Pair(128, 130)), axis=1, scale_alg=2),
+    Threshold("inner size", input=f16(32, 31, Pair(128, 130)), axis=1, scale_alg=2, slow=True),
 ]
 
 
