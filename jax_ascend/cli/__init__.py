@@ -17,17 +17,18 @@ from collections.abc import Iterator, Sequence
 import jax
 
 import jax_ascend
+from jax_ascend.core.display import printable
 
 UNUSABLE_INPUT = 2
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
-_COMMANDS = ("demo", "run", "check", "compare", "evaluate")
+_COMMANDS = ("demo", "run", "check", "golden", "compare", "evaluate")
 # What bad input raises. Anything else is a bug, and keeps its traceback.
 _USER_ERRORS = (ValueError, TypeError, OSError, NotImplementedError, ModuleNotFoundError)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parse(sys.argv[1:] if argv is None else argv)
     try:
+        arguments = _parse(sys.argv[1:] if argv is None else argv)
         with warnings.catch_warnings(), _interrupted_by_sigterm():
             warnings.showwarning = lambda message, *_: _say(f"warning: {message}")
             status = arguments.run(arguments)
@@ -53,7 +54,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     chosen = argv[0] if argv and argv[0] in _COMMANDS else None
     for name in [chosen] if chosen else _COMMANDS:
-        module = importlib.import_module(f"{__name__}.{name}")
+        module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)
         module.add_arguments(command)
@@ -68,7 +69,7 @@ def _message(error: Exception) -> str:
 
 
 def _say(message: str) -> None:
-    print(f"jax-ascend: {message}", file=sys.stderr)
+    print(f"jax-ascend: {printable(message)}", file=sys.stderr)
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from jax_ascend import files, plots
 from jax_ascend.calling.call import Call
@@ -13,7 +14,7 @@ from jax_ascend.cli.plot_file import PlotFile, add_plot_argument
 from jax_ascend.comparison import compare
 from jax_ascend.comparison.standards import EDITIONS, LATEST_EDITION
 from jax_ascend.core.tensor import Tensor
-from jax_ascend.files.sources import Source
+from jax_ascend.files.sources import Source, split_source
 
 _MISMATCH = 1
 _NAMING_SUFFIXES = (".safetensors", ".npz")
@@ -35,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=LATEST_EDITION,
         help="of Huawei's precision standard (default: %(default)s)",
     )
+    parser.add_argument("--exact", action="store_true", help="pass only identical bytes")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     add_plot_argument(parser, "a map of the differences")
 
@@ -44,31 +46,39 @@ def run(arguments: argparse.Namespace) -> int:
     call = operator.prepare(operator.bind(*args, **kwargs))
     actual, dump_paths = _read_dumps(call, arguments.actual)
     plot = arguments.plot and PlotFile(arguments.plot, [*input_paths, *dump_paths])
-    report = compare(operator.function, *args, actual=actual, edition=arguments.edition, **kwargs)
+    report = compare(
+        operator.function,
+        *args,
+        actual=actual,
+        edition=arguments.edition,
+        exact=arguments.exact,
+        **kwargs,
+    )
     if plot:  # Before printing, which ends the command if the reader has gone.
         plot.write(plots.error_map(report))
     print(json.dumps(report.to_dict(), indent=2, allow_nan=False) if arguments.json else report)
     return 0 if report.passed else _MISMATCH
 
 
-def _read_dumps(call: Call, texts: Sequence[str]) -> tuple[dict[str, Tensor], list[Path]]:
+def _read_dumps(call: Call, texts: Sequence[str]) -> tuple[dict[str, Any], list[Path]]:
     """The dumps by result, and the files that they came from."""
     known = f"the results of {call.name} are {', '.join(call.results)}"
-    dumps: dict[str, Tensor] = {}
+    dumps: dict[str, Any] = {}
+    given: dict[str, Any]
     paths = []
     in_order = iter(call.results)
     for text in texts:
         name, equals, source = text.partition("=")
-        if equals and name.isidentifier() and not os.path.exists(text.partition(":")[0]):
+        if equals and name.isidentifier() and not os.path.exists(split_source(text)[0]):
             if name not in call.results:
                 raise ValueError(f"--actual names {name!r}, but {known}.")
             found = Source.find(source)
-            given, path = {name: found.load()}, found.path
+            given, path = {name: _dump(found)}, found.path
         elif _holds_results(text, call):
             given, path = files.load_all(text), Path(text)
         elif position := next(in_order, None):
             found = Source.find(text)
-            given, path = {position: found.load()}, found.path
+            given, path = {position: _dump(found)}, found.path
         else:
             raise ValueError(f"--actual {text} is one file too many: {known}.")
         if twice := [name for name in given if name in dumps]:
@@ -79,6 +89,12 @@ def _read_dumps(call: Call, texts: Sequence[str]) -> tuple[dict[str, Tensor], li
         dumps |= given
         paths.append(path)
     return dumps, paths
+
+
+def _dump(source: Source) -> Tensor | bytes:
+    """A file with no header and no type is bare bytes, of which the result says the rest."""
+    is_bare = source.entry.is_raw and source.entry.doubt and source.entry.format == "ND"
+    return source.entry.read().tobytes() if is_bare else source.load()
 
 
 def _holds_results(text: str, call: Call) -> bool:

@@ -1,4 +1,4 @@
-"""The options that spell out an operator call, shared by `run`, `check` and `compare`."""
+"""The options that spell out an operator call, shared by `run`, `check`, `golden` and `compare`."""
 
 import argparse
 import os
@@ -29,7 +29,9 @@ class Invocation(NamedTuple):
 
 
 def add_call_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("op", metavar="OP", help="an operator, such as dynamic_quant")
+    parser.add_argument(
+        "op", metavar="OP", help="an operator, such as dynamic_quant or aclnnDynamicQuant"
+    )
     parser.add_argument(
         "inputs",
         metavar="INPUT",
@@ -48,11 +50,14 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def read_call(arguments: argparse.Namespace, *, shapes_only: bool = False) -> Invocation:
+def read_call(
+    arguments: argparse.Namespace, *, shapes_only: bool = False, allows_types: bool = False
+) -> Invocation:
     """Parses the call and loads its tensors.
 
     A tensor is a plain array unless its file or type says more than an array can. With
-    `shapes_only` no data is read, and a type such as `bf16[4,64]` may stand for a file.
+    `allows_types`, a type such as `bf16[4,64]` may stand for a file. With `shapes_only` too, and no
+    data is read.
     """
     operator = find_operator(arguments.op)
     chip = {} if arguments.soc is None else {"soc": arguments.soc}
@@ -73,10 +78,11 @@ def read_call(arguments: argparse.Namespace, *, shapes_only: bool = False) -> In
         if not looks_like_type(text) or os.path.exists(text):
             sources.append(Source.find(text))
             return sources[-1]
-        if shapes_only or not parameter.is_read:
+        if shapes_only or allows_types or not parameter.is_read:
             return _plain_if_possible(_outline(text))
         raise ValueError(
-            f"`{parameter.name}` is {text}, which has no data. Name a file, or use `check`."
+            f"`{parameter.name}` is {text}, which has no data. Name a file, or use `check` or "
+            "`golden`."
         )
 
     def load(value: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jax_ascend import files, formats
 from jax_ascend.cli.options import add_call_arguments, read_call
-from jax_ascend.core.display import table
+from jax_ascend.core.display import printable, table
 from jax_ascend.core.dtypes import DTYPES
 from jax_ascend.core.tensor import Tensor
 
@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     rows = [(name, spec.text, _statistics(results[name])) for name, spec in specs.items()]
     print(f"{operator.name} on {call.soc.name}\n{textwrap.indent(table(rows), '  ')}")
     if arguments.output is not None:
-        print(f"wrote {arguments.output}")
+        print(printable(f"wrote {arguments.output}"))
     return 0
 
 

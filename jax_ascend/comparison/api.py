@@ -1,10 +1,12 @@
 """`compare`: rerun, read, explain, measure."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jax_ascend.calling import Operand, find_operator
 from jax_ascend.calling.results import flattened
+from jax_ascend.comparison import patterns
 from jax_ascend.comparison.measuring import is_identical, measure
 from jax_ascend.comparison.reading import read
 from jax_ascend.comparison.report import Explanation, Report
@@ -12,7 +14,7 @@ from jax_ascend.comparison.rerun import Rerun
 from jax_ascend.comparison.search import explain
 from jax_ascend.comparison.standards import EDITIONS, LATEST_EDITION
 
-Dumps = Operand[Any] | Sequence[Any] | Mapping[str, Any]
+Dumps = Operand[Any] | bytes | Sequence[Any] | Mapping[str, Any]
 
 
 def compare(
@@ -21,15 +23,17 @@ def compare(
     *args: Any,
     actual: Dumps,
     edition: int = LATEST_EDITION,
+    exact: bool = False,
     **kwargs: Any,
 ) -> Report:
     """Runs a call, compares a device's results with it, and looks for the cause of differences.
 
     Args:
-      op: an operator or its name. Arguments other than the next two go to it.
+      op: an operator or its name. Arguments other than the next three go to it.
       actual: the device's first result, its results in order, or a dict of them by name. Those
-        left out or `None` are not compared.
+        left out or `None` are not compared. `bytes` take the result's dtype and shape.
       edition: of Huawei's precision standard: 1, 2 or 3.
+      exact: pass only identical bytes, whatever the standard allows.
 
     Raises:
       ValueError: a dump cannot be its result in any known dtype or layout.
@@ -60,16 +64,31 @@ def compare(
             f"compare: there is nothing to compare. Give a dump of {' or '.join(defined)}."
         )
 
-    identical = all(is_identical(r, call.results[name]) for name, r in readings.items())
+    wrong = {
+        name: call.results[name].where_defined(reading.words)
+        for name, reading in readings.items()
+        if not is_identical(reading, call.results[name])
+    }
+    causes = explain(call, readings) if wrong else []
+    found = {} if causes else patterns.find(call, wrong)
+    if found and set(wrong) <= set(found).union(*(pattern.blames for pattern in found.values())):
+        causes = [tuple(found.values())]
     explanations = tuple(
         Explanation(tuple(f.name for f in faults), "; and ".join(f.text for f in faults))
-        for faults in ([] if identical else explain(call, readings))
+        for faults in causes
     )
-    results = {
-        name: measure(call, name, reading, EDITIONS[edition], locates=not explanations)
-        for name, reading in readings.items()
-    }
-    return Report(operator.name, call.soc.name, edition, results, not_compared, explanations)
+    results = {}
+    for name, reading in readings.items():
+        pattern = found.get(name)
+        locates = bool(found or not causes) and (pattern is None or bool(pattern.blames))
+        result = measure(call, name, reading, EDITIONS[edition], locates=locates)
+        result = dataclasses.replace(result, pattern=pattern and pattern.text)
+        if exact:
+            result = dataclasses.replace(
+                result, passed=result.identical, rule="identical bytes", measured=""
+            )
+        results[name] = result
+    return Report(operator.name, call.soc.name, edition, results, not_compared, explanations, exact)
 
 
 def _by_name(call: Rerun, actual: Dumps) -> Mapping[str, Any]:

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 
+import jax
+import numpy as np
+
 from jax_ascend.calling import Role
 from jax_ascend.comparison.faults import Fault
 from jax_ascend.comparison.rerun import Rerun
@@ -58,4 +61,14 @@ def _ignored_tensors(call: Rerun) -> Iterator[Fault]:
             yield Fault(f"{name}=None", f"`{name}` ignored", {name: None})
 
 
-ARITHMETIC_FAULTS = (_other_casts, _other_chips, _other_arguments, _ignored_tensors)
+def _misread_input(call: Rerun) -> Iterator[Fault]:
+    """These change no shape, so they cost no compilation."""
+    name, value = next(iter(call.arguments.items()))
+    is_plain = isinstance(value, np.ndarray | jax.Array) and value.ndim and value.size
+    if is_plain and value.shape[-1] % 2 == 0:
+        swapped = np.roll(np.asarray(value), value.shape[-1] // 2, -1)
+        text = f"the two halves of each row of `{name}` taken for each other"
+        yield Fault("halves=swapped", text, {name: swapped})
+
+
+ARITHMETIC_FAULTS = (_other_casts, _other_chips, _other_arguments, _ignored_tensors, _misread_input)

@@ -85,6 +85,24 @@ def steps_between(first: np.ndarray, second: np.ndarray, dtype: str) -> np.ndarr
     return np.where(np.isnan(values[0]) | np.isnan(values[1]), np.inf, steps)
 
 
+def rounding_range(codes: np.ndarray, dtype: str) -> np.ndarray:
+    """The least and the most that a saturating cast rounds to each code, along a new first axis."""
+    values = values_of(codes, dtype).astype(np.float64)
+    if dtype in NARROW_FLOATS:
+        table = value_table(dtype)
+        ladder = np.concatenate([[-np.inf], np.unique(table[np.isfinite(table)]), [np.inf]])
+        rung = np.clip(np.searchsorted(ladder, values), 1, len(ladder) - 2)
+        below, above = ladder[rung - 1], ladder[rung + 1]
+    elif is_float(dtype):
+        own = codes.view(scalar_type(dtype))
+        below, above = (np.nextafter(own, own.dtype.type(end)) for end in (-np.inf, np.inf))
+    else:
+        limits = ml_dtypes.iinfo(scalar_type("uint8" if dtype == "bool" else dtype))
+        below = np.where(values > limits.min, values - 1, -np.inf)
+        above = np.where(values < limits.max, values + 1, np.inf)
+    return (values + np.stack([below, above]).astype(np.float64)) / 2
+
+
 def same_elements(first: np.ndarray, second: np.ndarray, dtype: str) -> bool:
     """Whether two arrays of words are equal but for the bits of their NaNs."""
     a, b = flat_bytes(first), flat_bytes(second)

@@ -24,6 +24,7 @@ class Fault:
       arguments: what the device behaved as if it had been passed.
       cast: how its last conversion differs, as fields of `casts.Cast`.
       undo: puts a result that it stored wrongly back in order.
+      blames: the results whose errors lead to this one.
     """
 
     name: str
@@ -31,6 +32,7 @@ class Fault:
     arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     cast: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     undo: Undo | None = None
+    blames: tuple[str, ...] = ()
 
     @property
     def kind(self) -> str:

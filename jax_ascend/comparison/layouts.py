@@ -69,6 +69,16 @@ def _transpose(flat: np.ndarray, expected: Expected) -> np.ndarray | None:
     return flat.reshape(*batch, columns, rows).swapaxes(-1, -2)
 
 
+def _unpad_rows(flat: np.ndarray, expected: Expected) -> np.ndarray | None:
+    if not _is_matrix(expected):
+        return None
+    *leading, width = expected.words.shape
+    pitch = width + -width % (32 // flat.itemsize)
+    if pitch == width or flat.size != math.prod(leading) * pitch:
+        return None
+    return flat.reshape(*leading, pitch)[..., :width]
+
+
 def tile(flat: np.ndarray, expected: Expected) -> np.ndarray | None:
     """Row-major values in the tiled format that a result should have."""
     spec = expected.spec
@@ -93,6 +103,7 @@ ARRANGEMENTS = (
     ),
     Fault("layout=nd", "ND rows in place of the tiled format", undo=tile),
     Fault("layout=transposed", "the last two axes swapped", undo=_transpose),
+    Fault("layout=padded", "a wrong row pitch: each row padded to 32 bytes", undo=_unpad_rows),
     Fault("flat_scales", "MX scales flat, one per block, in place of paired", undo=_pair_scales),
 )
 LAYOUT_FAULTS = (

@@ -139,10 +139,11 @@ def _holds_rows(rows: np.ndarray, region: np.ndarray, choices: float) -> bool:
     faulty = rows.any(axis=1)
     if (faulty & ~region).any() or not _is_beyond_chance(rows, region.mean(), choices):
         return False
-    # One bad row makes many errors, so the rows themselves must be beyond chance, or fill it.
+    # One bad row makes many errors, so the rows themselves must be beyond chance. That they fill
+    # the region is no evidence: a core may have only one.
     count, size = int(faulty.sum()), int(region.sum())
     chance = choices + _log_choose(size, count) - _log_choose(len(rows), count)
-    return _fills(rows[region]) or chance < _CHANCE_OF_ROWS
+    return chance < _CHANCE_OF_ROWS
 
 
 def _holds_columns(lines: np.ndarray, region: np.ndarray, choices: float) -> bool:

@@ -16,6 +16,8 @@ from jax_ascend.core.spec import native_order
 from jax_ascend.core.storage_formats import TILED_FORMATS
 from jax_ascend.core.tensor import Tensor
 
+_BLOCK_BYTES = 32
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Reading:
@@ -34,10 +36,12 @@ class Reading:
 
 def read(dump: Any, expected: Expected) -> Reading:
     """Raises `ValueError` where a reading would be a guess."""
+    if isinstance(dump, bytes):
+        return _read_bytes(dump, expected)
     if not isinstance(dump, Tensor | jax.Array | np.ndarray | np.generic):
         raise TypeError(
-            f"compare: the dump of `{expected.name}` must be a JAX array, a NumPy array or a "
-            f"Tensor, but is a {type(dump).__name__}. `jax_ascend.files.load` reads a file."
+            f"compare: the dump of `{expected.name}` must be a JAX array, a NumPy array, a "
+            f"Tensor or bytes, but is a {type(dump).__name__}. `files.load` reads a file."
         )
     notes = []
     if isinstance(dump, Tensor) and dump.format in TILED_FORMATS:
@@ -56,6 +60,18 @@ def read(dump: Any, expected: Expected) -> Reading:
     if expected.defined is not None and not expected.defined.all():
         notes.append("the part that the chip leaves undefined is taken as equal")
     return dataclasses.replace(reading, notes=(*notes, *reading.notes))
+
+
+def _read_bytes(data: bytes, expected: Expected) -> Reading:
+    """A device copies whole blocks, so a buffer may end in padding."""
+    size, word = expected.words.nbytes, expected.words.dtype
+    is_padded = len(data) == size + -size % _BLOCK_BYTES > size
+    if len(data) != size and not is_padded:
+        return read(np.frombuffer(data, np.uint8), expected)
+    words = np.frombuffer(data[:size], word).reshape(expected.words.shape)
+    note = f"{len(data) - size} bytes of padding to a multiple of {_BLOCK_BYTES} are ignored"
+    reading = read(words, expected)
+    return dataclasses.replace(reading, notes=(note,) * is_padded + reading.notes)
 
 
 def _as_words(

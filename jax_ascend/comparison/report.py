@@ -46,6 +46,7 @@ class ResultReport:
       distances: how many differing elements are 0 (a zero's sign), 1, 2 or more steps off, or NaN.
       locations: the regions that hold all the differences, sought if nothing explains them.
       notes: how the dump was read, where that took more than its own dtype and shape.
+      pattern: a regular way in which the result is wrong, sought if no known fault explains it.
       differs: per element, whether it differs.
       distance: per element, the steps as float32: infinite between a NaN and a number.
     """
@@ -66,6 +67,7 @@ class ResultReport:
     notes: tuple[str, ...]
     differs: np.ndarray = dataclasses.field(repr=False)
     distance: np.ndarray = dataclasses.field(repr=False)
+    pattern: str | None = None
 
     @property
     def max_distance(self) -> float:
@@ -92,6 +94,7 @@ class ResultReport:
             counts = ", ".join(f"{count} by {steps}" for steps, count in self.distances.items())
             details += [(f"{self.unit}s off", counts), ("first", str(self.first))]
             details += [("worst", str(self.worst))] * (self.worst is not self.first)
+        details += [("pattern", self.pattern)] if self.pattern else []
         return details + [("only", location.text) for location in self.locations]
 
 
@@ -112,6 +115,7 @@ class Report:
       results: those compared, by name.
       not_compared: the others, each with the reason.
       explanations: all that reproduce the dump. Empty if the bytes are identical, or if none does.
+      exact: whether only identical bytes pass.
     """
 
     op: str
@@ -120,6 +124,7 @@ class Report:
     results: Mapping[str, ResultReport]
     not_compared: Mapping[str, str]
     explanations: tuple[Explanation, ...]
+    exact: bool = False
 
     @property
     def passed(self) -> bool:
@@ -136,7 +141,7 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """Fit for strict JSON: NaN and infinity are the strings "nan", "inf" and "-inf"."""
         summary = {"passed": self.passed, "identical": self.identical}
-        return {**summary, "standard": str(EDITIONS[self.edition]), **_plain(self)}
+        return {**summary, "standard": self._standard(), **_plain(self)}
 
     def __repr__(self) -> str:
         lines = [f"{self.op} on {self.soc}: {self._verdict()}"]
@@ -157,7 +162,10 @@ class Report:
 
     def _verdict(self) -> str:
         same = "bytes identical" if self.identical else "bytes differ"
-        return f"{_word(self.passed)} under {EDITIONS[self.edition]}; {same}"
+        return f"{_word(self.passed)} under {self._standard()}; {same}"
+
+    def _standard(self) -> str:
+        return "exact comparison" if self.exact else str(EDITIONS[self.edition])
 
     def _conclusions(self) -> dict[str, str]:
         rows = {name: f"not compared, as {why}" for name, why in self.not_compared.items()}

@@ -39,7 +39,7 @@ class Layout(NamedTuple):
             return self
         view, batch = self.view, storage_shape[: max(extra, 0)]
         if self.format == "FRACTAL_NZ" and self.storage_rank > 1:
-            is_swapped = not view.is_contiguous
+            is_swapped = view.is_swapped
             shape = batch + (view.swapped if is_swapped else view).shape[max(-extra, 0) :]
             view = View(shape, row_major_strides(shape), 0)
             view = view.swapped if is_swapped else view
@@ -138,8 +138,7 @@ class Spec:
         if view is None or self.rank < 2:
             return False
         if self.format == "FRACTAL_NZ":
-            rows, columns = view.strides[-2:]
-            return view.swapped.is_contiguous and (rows < columns or not view.is_contiguous)
+            return view.is_swapped
         return view.strides[-2] == 1 and view.strides[-1] > 1
 
     @property

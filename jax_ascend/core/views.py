@@ -41,7 +41,20 @@ class View:
     @property
     def swapped(self) -> "View":
         """With the last two axes in each other's place."""
-        return self.permuted([*range(len(self.shape) - 2), -1, -2])
+        view = self
+        if self.shape[-1] == 1 and self.strides[-1] == self.strides[-2]:
+            # An axis of size 1 may have any stride, and a smaller one shows that it has moved.
+            view = View(self.shape, (*self.strides[:-1], 0), self.offset)
+        return view.permuted([*range(len(self.shape) - 2), -1, -2])
+
+    @property
+    def is_swapped(self) -> bool:
+        """Whether this is `swapped` of a contiguous view."""
+        return (
+            len(self.shape) > 1
+            and self.strides[-2] < self.strides[-1]
+            and self.swapped.is_contiguous
+        )
 
     def permuted(self, axes: Sequence[int]) -> "View":
         shape, strides = (tuple(values[a] for a in axes) for values in (self.shape, self.strides))

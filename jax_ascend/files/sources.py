@@ -5,9 +5,11 @@ import dataclasses
 import difflib
 import errno
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from jax_ascend.core.display import printable
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.files import archives, bin_file, numpy_file, safetensors_file, torch_file
 from jax_ascend.files.entry import Entry, Index
@@ -29,7 +31,11 @@ class Source:
     @classmethod
     def find(cls, source: str | os.PathLike[str]) -> "Source":
         text = os.fspath(source)
-        path, selector = _split(text)
+        path, selector = split_source(text)
+        if not os.path.exists(path) or not text:
+            raise FileNotFoundError(
+                errno.ENOENT, os.strerror(errno.ENOENT), str(path) if text else text
+            )
         with blaming(text):
             return cls(text, path, _select(_index(path), selector))
 
@@ -74,16 +80,21 @@ def blaming(source: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"{source}: {error}") from None
+        raise ValueError(printable(f"{source}: {error}")) from None
 
 
-def _split(text: str) -> tuple[Path, str]:
-    """Paths and names may both hold colons, so the longest path that exists wins."""
+def split_source(text: str) -> tuple[Path, str]:
+    """Paths and names may both hold colons, so the longest path that exists wins.
+
+    If none exists, the path is taken to end with the first suffix after its last slash.
+    """
     parts = text.split(":")
     for count in range(len(parts), 0, -1):
         if os.path.exists(path := ":".join(parts[:count])):
             return Path(path), ":".join(parts[count:])
-    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), parts[0] or text)
+    folder, slash, rest = text.rpartition(os.sep)
+    named = re.match(r".*?\.\w+(?=:|$)", rest)
+    return Path(folder + slash + (named[0] if named else rest.partition(":")[0] or rest)), ""
 
 
 def _index(path: Path) -> Index:
@@ -104,6 +115,12 @@ def _index(path: Path) -> Index:
             members = archive.infolist()
         is_torch = any(member.filename.endswith(torch_file.PICKLE_NAME) for member in members)
         return (torch_file.index_pt if is_torch else numpy_file.index_npz)(path, members)
+    if path.suffix == ".json":
+        raise ValueError(
+            "it is JSON, which holds no tensors. msprobe's dump.json has only statistics. With the "
+            "task `tensor`, msprobe saves each tensor in dump_tensor_data/ beside it, under the "
+            "`data_name` that dump.json gives. Name that .pt file."
+        )
     if writer := _WRITERS.get(path.suffix):
         raise ValueError(
             f"it does not start as a file from `{writer}` does. Save it again, or if it holds "

@@ -18,6 +18,9 @@ def command(tmp_path, monkeypatch, capsys):
         np.save(name, array)
     X.tofile("x.bin")
     y.tofile("y.bin")
+    for name, size in [("s.bin", 256), ("long.bin", 288)]:
+        (tmp_path / name).write_bytes(scales.tobytes().ljust(size, b"\xff"))
+    (tmp_path / "dump.json").write_text('{"task": "statistics", "data": {}}')
 
     def run(options):
         status = main(["compare", "dynamic_mx_quant", INPUT, *options.split()])
@@ -38,6 +41,10 @@ def command(tmp_path, monkeypatch, capsys):
         ("--actual y.npy --actual y=y.npy", 2, "gives `y` twice"),
         ("--actual scale=s.npy", 2, "are y, mxscale"),
         ("--actual y.npy --actual s.npy --actual s.npy", 2, "one file too many"),
+        ("--actual y.bin --actual s.bin --exact", 0, "16 bytes of padding"),
+        ("--actual y.bin --actual s.bin:u8[256]", 2, "no known layout"),
+        ("--actual mxscale=long.bin", 2, "no known layout"),
+        ("--actual dump.json", 2, "only statistics"),
         ("--actual missing.npy", 2, "missing.npy"),
         ("--actual y.npy --soc ascend910b", 2, "ascend950"),
     ],

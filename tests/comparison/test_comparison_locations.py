@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 from comparison.planting import X, corrupted, normal, nudged
 
+from jax_ascend.calling import OPERATORS
 from jax_ascend.comparison import compare
+from jax_ascend.comparison.locations import locate
+from jax_ascend.comparison.rerun import Rerun
 from validation import oracle
 
 # On ascend950, cores 0 to 7 take four of these rows and cores 8 to 63 take three.
@@ -87,3 +90,18 @@ def test_scattered_errors_are_never_localised():
         dump = [corrupted(Y, rng, count), corrupted(SCALE, rng, count)]
         report = compare("dynamic_quant", TALL, actual=dump)
         assert not any(result.locations for result in report.results.values())
+
+
+def test_whole_rows_that_go_wrong_at_random_blame_no_core():
+    """The maximum skips each row's last 8 columns, which spoils the rows whose peak lies there."""
+    blamed = 0
+    for seed in range(200):
+        x = normal((100, 200), np.float16, seed)
+        clipped = x.copy()
+        clipped[:, -8:] = 0
+        scale = oracle.dynamic_quant(clipped)[1]
+        y = np.clip(np.rint(x.astype("f4") / scale[:, None]), -128, 127).astype(np.int8)
+        call = Rerun(OPERATORS["dynamic_quant"], OPERATORS["dynamic_quant"].bind(x))
+        for dump, expected in zip((y, scale), call.results.values(), strict=True):
+            blamed += bool(locate(dump != expected.words, expected, call.tiling))
+    assert blamed == 0

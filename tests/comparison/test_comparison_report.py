@@ -2,53 +2,29 @@
 
 import json
 
+import jax
 import numpy as np
 import pytest
-from comparison.planting import E4M3, GAMMA, X2, X, causes, normal, nudged
+from catalogued import SMALL, case
+from comparison.planting import GAMMA, X2, X, causes, nudged
 
-from jax_ascend.calling import OPERATORS
 from jax_ascend.comparison import compare
 from validation import oracle
+from validation.catalogue import entries
 
-SMALL, ROW = normal((1, 2, 2, 32)), normal(32)
-INTS = np.arange(64, dtype=np.int8).reshape(8, 8)
-CALLS = {
-    "add_rms_norm": (X, X2, GAMMA),
-    "add_rms_norm_dynamic_mx_quant": (X, X2, GAMMA),
-    "add_rms_norm_dynamic_quant": (X, X2, GAMMA),
-    "addcdiv": (ROW, ROW, ROW),
-    "addcdiv_": (ROW, ROW, ROW),
-    "anti_mx_quant": (ROW.astype(E4M3), np.uint8([[127, 0]])),
-    "dynamic_mx_quant": (X,),
-    "dynamic_quant": (X,),
-    "dynamic_quant_asymmetric": (X,),
-    "exp": (X,),
-    "exp_": (ROW,),
-    "format_cast": (X, "FRACTAL_NZ"),
-    "quant_matmul": (INTS, INTS, np.ones(8, np.float32)),
-    "quantize": (X, np.float32([2**-7]), None, "int8"),
-    "rms_norm": (X, GAMMA),
-    "rms_norm_dynamic_mx_quant": (X, GAMMA),
-    "roll": (X, 1),
-    "rotary_mul": (SMALL, SMALL, SMALL),
-    "swiglu": (ROW,),
-}
-OPTIONS = {
-    "add_rms_norm_dynamic_mx_quant": {"dst_type": "float8_e4m3fn", "output_rstd": True},
-    "quant_matmul": {"output_dtype": "int32"},
-    "rms_norm_dynamic_mx_quant": {"dst_type": "float8_e4m3fn"},
-}
+QUICK = ("dynamic_quant", "exp", "format_cast", "moe_token_permute")
 
 
-@pytest.mark.parametrize("op", sorted(OPERATORS))
-def test_every_operator_passes_its_oracle_and_fails_a_flipped_bit(op):
-    options = OPTIONS.get(op, {})
-    results = getattr(oracle, op)(*CALLS[op], **options)
-    first, *others = results if isinstance(results, tuple) else [results]
-    assert compare(op, *CALLS[op], actual=[first, *others], **options).passed
+@pytest.mark.parametrize(
+    "name", [case(name, id=name, slow=name not in QUICK) for name in entries()]
+)
+def test_every_operator_passes_its_own_results_and_fails_a_flipped_bit(name):
+    call = SMALL[name]
+    first, *others = map(np.asarray, jax.tree.leaves(call.run()))
+    assert compare(name, **call.arguments, actual=[first, *others]).identical
     wrong = nudged(first, (0,) * first.ndim, 2 ** (8 * first.itemsize - 2))
-    report = compare(op, *CALLS[op], actual=[wrong, *others], **options)
-    assert report.results[OPERATORS[op].results[0]].differing == 1
+    report = compare(name, **call.arguments, actual=[wrong, *others])
+    assert next(iter(report.results.values())).differing == 1
     assert not report.explanations
 
 
@@ -169,3 +145,12 @@ def test_json_is_strict_and_html_is_complete():
     assert result["worst"]["distance"] == "inf"
     for text in ("FAIL", "2 of 2 elements differ", "got nan", "unknown"):
         assert text in report._repr_html_()
+
+
+def test_exact_passes_only_identical_bytes():
+    y, _ = oracle.dynamic_quant(X)
+    assert compare("dynamic_quant", X, actual=y, exact=True).passed
+    report = compare("dynamic_quant", X, actual=nudged(y, (0, 0)), exact=True)
+    assert not report.passed
+    assert "FAIL under exact comparison" in str(report)
+    assert not moved(np.float16([np.nan]), -np.float16([np.nan]), exact=True).passed
