@@ -15,6 +15,9 @@ from jax_ascend.numerics import exact, packing
 from jax_ascend.numerics.reductions import extremes, larger_magnitude
 from jax_ascend.numerics.xla_hints import fresh_copies
 
+ScaleFormula = Literal["a / Q", "a * (1 / Q)"]
+CodeFormula = Literal["x / scale", "x * (1 / scale)", "x * (Q / a)", "x * ((1 / a) * Q)"]
+
 
 @dataclasses.dataclass(frozen=True)
 class PeakScaling:
@@ -29,8 +32,8 @@ class PeakScaling:
     """
 
     target: Target
-    scale: Literal["a / Q", "a * (1 / Q)"]
-    codes: Literal["x / scale", "x * (1 / scale)", "x * (Q / a)", "x * ((1 / a) * Q)"]
+    scale: ScaleFormula
+    codes: CodeFormula
     through_float16: bool = False
     round_mode: str | None = None
 
@@ -54,8 +57,9 @@ class PeakScaling:
     def encode(self, values: jax.Array, factors: Factors) -> jax.Array:
         apply = exact.divide if self.codes == "x / scale" else exact.multiply
         scaled = apply(values, factors.step)
-        if self.through_float16:
-            scaled = exact.round_to(scaled, jnp.float16)
+        return self._cast(exact.round_to(scaled, jnp.float16) if self.through_float16 else scaled)
+
+    def _cast(self, scaled: jax.Array) -> jax.Array:
         return packing.cast(scaled, self.target.dtype, self.round_mode)
 
 

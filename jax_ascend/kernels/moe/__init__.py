@@ -1,0 +1,1 @@
+"""Choosing experts, sending tokens to them, and summing what comes back."""

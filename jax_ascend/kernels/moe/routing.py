@@ -1,0 +1,80 @@
+"""Sorting tokens by expert. With K picks for each token, pick j of token n has position n * K + j.
+
+An index outside its array, such as -1, stands for nothing. It is never wrapped or clamped.
+"""
+
+import functools
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jax_ascend.core.movement import bit_for_bit
+
+NOWHERE = -1
+
+
+class Sorting(NamedTuple):
+    """The positions whose expert is in a range, which are called active.
+
+    Attributes:
+      order: the active positions, sorted stably by expert, and then `NOWHERE` for each other one.
+      bounds: where each expert of the range starts in `order`, and where the last one ends.
+    """
+
+    order: jax.Array
+    bounds: jax.Array
+
+    @classmethod
+    def of(cls, expert_ids: jax.Array, experts: range) -> "Sorting":
+        chex.assert_type(expert_ids, jnp.int32)
+        keys = jnp.where(expert_ids < experts.start, experts.stop, expert_ids)
+        keys, order = sort_positions(keys)
+        firsts = jnp.arange(experts.start, experts.stop + 1, dtype=jnp.int32)
+        bounds = jnp.searchsorted(keys, firsts, method="scan_unrolled").astype(jnp.int32)
+        return cls(jnp.where(keys < experts.stop, order, NOWHERE), bounds)
+
+    @property
+    def counts(self) -> jax.Array:
+        return jnp.diff(self.bounds)
+
+    def slots(self, capacity: int) -> jax.Array:
+        """The first `capacity` positions of each expert in turn, with `NOWHERE` in spare slots."""
+        places = self.bounds[:-1, None] + jnp.arange(capacity, dtype=jnp.int32)
+        places = jnp.where(places < self.bounds[1:, None], places, NOWHERE)
+        return take_rows(self.order, places.reshape(-1), fill=NOWHERE)
+
+    def busy_experts(self, first: int, length: int) -> jax.Array:
+        """`[length, 2]`: the number and the count of each expert that has tokens, then zeros."""
+        (busy,) = jnp.nonzero(self.counts, size=length, fill_value=NOWHERE)
+        numbers = first + jnp.arange(len(self.counts), dtype=jnp.int32)
+        return take_rows(jnp.stack([numbers, self.counts], -1), busy)
+
+
+def sort_positions(keys: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The flattened `keys` in stable ascending order, and the position that each came from."""
+    return lax.sort_key_val(keys.reshape(-1), jnp.arange(keys.size, dtype=jnp.int32))
+
+
+def places_of(order: jax.Array, position_count: int) -> jax.Array:
+    """The place of each position in `order`, or `NOWHERE` if it has none."""
+    places = jnp.arange(len(order), dtype=jnp.int32)
+    nowhere = jnp.full(position_count, NOWHERE, jnp.int32)
+    return nowhere.at[order].set(places, mode="drop", wrap_negative_indices=False)
+
+
+def take_rows(rows: jax.Array, indices: jax.Array, fill: int = 0) -> jax.Array:
+    """The bits of `rows[indices]`, with `fill` where an index names no row."""
+    if rows.size == 0:
+        return jnp.full((*indices.shape, *rows.shape[1:]), fill, rows.dtype)
+    return bit_for_bit(functools.partial(_take, indices=indices, fill=fill), rows)
+
+
+def names_a_row(indices: jax.Array, rows: jax.Array) -> jax.Array:
+    return (indices >= 0) & (indices < len(rows))
+
+
+def _take(rows: jax.Array, indices: jax.Array, fill: int) -> jax.Array:
+    return rows.at[indices].get(mode="fill", fill_value=fill, wrap_negative_indices=False)

@@ -1,0 +1,88 @@
+"""`moe_gating_top_k_softmax`."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+from jax_ascend.calling import Arguments, Operand, Out, Recipe, Result, dispatch, launch, operator
+from jax_ascend.core.checks import ACLNN, TILING, TORCH
+from jax_ascend.core.soc import DEFAULT_SOC, Arch, Soc
+from jax_ascend.kernels.moe import gating
+from jax_ascend.numerics import exact
+from jax_ascend.numerics.variation import NORM_SUM, SIGMOID
+from jax_ascend.ops.rules.moe import check_chip
+
+_MOST_PICKS = 1024
+
+
+def _contract(soc: Soc, args: Arguments) -> Recipe:
+    x, finished, k = args.x, args.finished, args.k
+    TORCH.rank(x, 2, 3)
+    TORCH.dtype(x, DEFAULT_SOC.floats)
+    *leading, experts = x.shape
+    TORCH.require(
+        0 <= k <= experts,
+        f"`k` is {k}, but must be from 0 to {experts}, the number of experts",
+        "Pass the number of experts that each token gets",
+    )
+    if finished:
+        TORCH.dtype(finished, ["bool"], remedy="Pass `finished != 0`")
+        TORCH.shape(finished, x.shape[:-1], when="like the rows of `x`")
+    check_chip(soc, Arch.ASCEND310P, Arch.A2, Arch.ASCEND950)
+    if soc.arch == Arch.ASCEND310P:
+        ACLNN.dtype(x, ["float16"])
+    shape = (*leading, k)
+    results = {
+        "y": Result.values(shape, x.dtype).behind(SIGMOID, NORM_SUM),
+        "expert_idx": Result.index(shape).behind(SIGMOID, NORM_SUM),
+        "row_idx": Result.index(shape),
+    }
+    if k == 0 or x.is_empty:
+        return Recipe(results)
+    TILING.require(
+        k <= _MOST_PICKS, f"`k` is {k}, but must be {_MOST_PICKS} or less", "Pick fewer experts"
+    )
+    rounds_first = soc.arch == Arch.A2 and x.dtype == "float16" and not _sorts_float32(experts, k)
+
+    def kernel(arrays: Arguments) -> dict[str, jax.Array]:
+        scores = gating.softmax(arrays.x, by_reciprocal=False)
+        scores = exact.round_to(scores, jnp.float16) if rounds_first else scores
+        picks = gating.top_k(scores, k)
+        y = exact.narrow(gating.picked(scores, picks), arrays.x.dtype)
+        if finished:
+            picks = jnp.where(arrays.finished[..., None], experts, picks)
+        row_idx = jnp.arange(math.prod(shape), dtype=jnp.int32).reshape(k, *leading)
+        return {"y": y, "expert_idx": picks, "row_idx": jnp.moveaxis(row_idx, 0, -1)}
+
+    return Recipe(results, kernel, launch("MoeGatingTopKSoftmax", x, finished, outputs=3))
+
+
+def _sorts_float32(experts: int, k: int) -> bool:
+    """Whether A2 has a kernel for this shape that ranks float16 input before rounding."""
+    return experts < 8 or (experts % 8 == 0 and experts <= 1024 and k <= 8)
+
+
+@operator(_contract, "y", "expert_idx", "row_idx")
+def moe_gating_top_k_softmax(
+    x: Operand[Out], finished: Operand[Out] | None = None, k: int = 1, *, soc: str | None = None
+) -> tuple[Out, Out, Out]:
+    """The `k` most probable experts of each token, by a float32 softmax. ascend910 lacks it.
+
+    Of equal probabilities the lower expert comes first. For most shapes, A2 and A3 round those of
+    float16 input before ranking them, so that near values tie.
+
+    Args:
+      x: logits `[..., E]`, of rank 2 or 3.
+      finished: bool `[...]`. Such a token's experts are all reported as `E`.
+      k: at most `E` and 1024.
+      soc: the chip.
+
+    Returns:
+      Three arrays `[..., k]`: the probabilities, the experts, and `j * rows + row` for pick `j`.
+
+    >>> y, experts, _ = moe_gating_top_k_softmax(jnp.array([[-200.0, 3.0, 3.0]]), k=2)
+    >>> y.tolist(), experts.tolist()
+    ([[0.5, 0.5]], [[1, 2]])
+    """
+    return dispatch(moe_gating_top_k_softmax, locals())
