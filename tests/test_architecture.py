@@ -3,10 +3,12 @@ import ast
 import pytest
 from support import ROOT, finish, start_python
 
-from validation import support_table
+import jax_ascend
+from jax_ascend.calling import OPERATORS
+from validation import api_reference, doc_examples, support_table
 
 # Each may import only from those before it. The tools come last.
-LAYERS = ["core", "numerics", "kernels", "ops", "planning", "formats", "extras", "files"]
+LAYERS = ["core", "numerics", "kernels", "calling", "ops", "formats", "nn", "extras", "files"]
 LAYERS += ["comparison", "llm", "torch_npu", "pytest_plugin", "plots", "cli"]
 
 
@@ -57,3 +59,28 @@ print(jax.device_count())
 def test_the_table_of_operators_is_current():
     if support_table.current_page() != support_table.PAGE.read_text("utf-8"):
         pytest.fail("Run `python -m validation.support_table`.")
+
+
+def test_the_api_reference_is_current():
+    if api_reference.current_page() != api_reference.PAGE.read_text("utf-8"):
+        pytest.fail("Run `python -m validation.api_reference`.")
+
+
+def test_no_operator_imports_another():
+    homes = {operator.function.__module__ for operator in OPERATORS.values()}
+    for path in (ROOT / "jax_ascend" / "ops").rglob("*.py"):
+        for name in imports(path):
+            assert not homes & {name, name.rpartition(".")[0]}, f"{path} imports {name}"
+
+
+def test_every_operator_is_exported():
+    assert set(OPERATORS) <= set(jax_ascend.__all__)
+
+
+def test_the_docs_checker_reads_console_output(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("```console\n$ echo one; echo two\none\n...\n$ echo three\n```\n")
+    assert doc_examples.run_page(page) == 1
+    page.write_text("```console\n$ echo one\ntwo\n```\n")
+    with pytest.raises(AssertionError, match="but the page shows"):
+        doc_examples.run_page(page)

@@ -6,16 +6,19 @@ import importlib
 import inspect
 from pathlib import Path
 
+import jax
+
+import jax_ascend
 from jax_ascend import cli
+from jax_ascend.core import tiling
+from validation.api_reference import MODULES, signature
 
-MODULES = ["", ".formats", ".files", ".comparison", ".llm", ".plots", ".torch_npu"]
+# Those that the manual shows.
+TILING_METHODS = {
+    "DynamicQuantTiling": ("core", "core_of", "vendor_fields"),
+    "RowSplit": ("core_of", "rows_of", "vendor_fields"),
+}
 PINNED = Path(__file__).with_name("public_api.txt")
-
-
-def signature(function):
-    whole = inspect.signature(function)
-    bare = [p.replace(annotation=p.empty) for p in whole.parameters.values()]
-    return str(inspect.Signature(bare))
 
 
 def describe(name, value):
@@ -32,12 +35,25 @@ def surface():
         module = importlib.import_module(f"jax_ascend{suffix}")
         for name in sorted(module.__all__):
             yield describe(f"{module.__name__}.{name}", getattr(module, name))
+    for name, methods in TILING_METHODS.items():
+        for method in methods:
+            yield describe(f"Plan.tiling {name}.{method}", getattr(getattr(tiling, name), method))
     for command in cli._COMMANDS:
         parser = argparse.ArgumentParser(add_help=False)
-        importlib.import_module(f"jax_ascend.cli.{command}").add_arguments(parser)
+        importlib.import_module(f"jax_ascend.cli.{command.replace('-', '_')}").add_arguments(parser)
         options = ["/".join(action.option_strings) or action.dest for action in parser._actions]
         yield " ".join(["jax-ascend", command, *options])
 
 
 def test_the_public_surface_is_as_pinned():
     assert list(surface()) == PINNED.read_text("utf-8").splitlines()
+
+
+def test_a_tiling_has_the_split_and_the_cores_that_the_manual_shows():
+    plan = jax_ascend.plan("dynamic_quant", jax.ShapeDtypeStruct((100, 64), "float16"))
+    assert plan.tiling.split.rows_of(1) == range(2, 4)
+    assert plan.tiling.core(1).vendor_fields()["baseRow"] == 2
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in surface()), "utf-8")

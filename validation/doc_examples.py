@@ -1,8 +1,9 @@
 """Runs the examples in the README and the docs, each page in an empty folder of its own.
 
 A page's blocks run in order. A `python` block is executed, as a doctest if it has `>>>`. In a
-`console` block each `$ ` line must exit with 0, or with N if it ends in `# exits N`. Other blocks,
-such as `sh` for commands that need a checkout, are left to `.ci/run`.
+`console` block each `$ ` line must exit with 0, or with N if it ends in `# exits N`, and print the
+lines shown below it, if any; `...` stands for any text. Other blocks, such as `sh` for commands
+that need a checkout, are left to `.ci/run`.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from typing import Any
 from validation.markdown import DOCS
 
 _BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+_COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 
 
 def run_page(page: Path) -> int:
@@ -42,7 +44,7 @@ def run_page(page: Path) -> int:
 
 def _run_commands(text: str) -> None:
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    for command in re.findall(r"^\$ ((?:.*\\\n)*.*)", text, re.MULTILINE):
+    for command, shown in _COMMAND.findall(text):
         expected = re.search(r"# exits (\d+)$", command)
         result = subprocess.run(
             command, shell=True, env={**os.environ, "PATH": path}, capture_output=True, text=True
@@ -51,6 +53,9 @@ def _run_commands(text: str) -> None:
             raise AssertionError(
                 f"`{command}` exits {result.returncode}:\n{result.stdout}{result.stderr}"
             )
+        printed = result.stdout or result.stderr
+        if shown and not doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS):
+            raise AssertionError(f"`{command}` prints:\n{printed}but the page shows:\n{shown}")
 
 
 def main() -> int:

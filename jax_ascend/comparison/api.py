@@ -80,8 +80,7 @@ def compare(
     results = {}
     for name, reading in readings.items():
         pattern = found.get(name)
-        locates = bool(found or not causes) and (pattern is None or bool(pattern.blames))
-        result = measure(call, name, reading, EDITIONS[edition], locates=locates)
+        result = measure(call, name, reading, EDITIONS[edition], locates=bool(found or not causes))
         result = dataclasses.replace(result, pattern=pattern and pattern.text)
         if exact:
             result = dataclasses.replace(

@@ -171,7 +171,10 @@ class Report:
         rows = {name: f"not compared, as {why}" for name, why in self.not_compared.items()}
         for number, explanation in enumerate(self.explanations, 1):
             label = "cause" if len(self.explanations) == 1 else f"possible cause {number}"
-            rows[label] = f"{explanation.text}. This reproduces the dump."
+            is_fitted = any(result.pattern for result in self.results.values())
+            rows[label] = (
+                f"{explanation.text}. This {'fits' if is_fitted else 'reproduces'} the dump."
+            )
         if not self.identical and not self.explanations:
             rows["cause"] = "unknown. No explanation, alone or in a pair, reproduces the dump."
         return rows
