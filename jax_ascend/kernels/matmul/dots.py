@@ -12,16 +12,39 @@ import jax.numpy as jnp
 from jax import lax
 
 from jax_ascend.numerics.variation import PRODUCT_SUM
-from jax_ascend.numerics.xla_hints import opaque
+from jax_ascend.numerics.xla_hints import materialised, opaque
 
-FUSED_ROWS = 2
-_TERMS, _VECTOR = 8, 16
+_TERMS, _VECTOR = 8, 16  # A short sum is unrolled, and vectorised across its results.
+_LONGEST_JOINED = 32  # XLA fuses a shorter sum with the one before it, even across a barrier.
 
 
 def dot(x: jax.Array, block: jax.Array, is_transposed: bool) -> jax.Array:
+    return _free_sum(lambda a, b: _matrix_dot(a, b, is_transposed), x, block)
+
+
+def piece_dot(x: jax.Array, block: jax.Array, is_transposed: bool) -> jax.Array:
+    """`dot` on a CPU, for a block that fits the cache. A single row stores none of it."""
+
+    def of_rows(x: jax.Array, block: jax.Array) -> jax.Array:
+        # Merging the block's axes any earlier would keep its loop from being vectorised.
+        return _matrix_dot(x, lax.optimization_barrier(block), is_transposed)
+
+    @jax.custom_batching.custom_vmap
+    def of_one_row(x: jax.Array, block: jax.Array) -> jax.Array:
+        fused = _along_rows if is_transposed else _down_columns
+        return fused(materialised(x.ravel()), block).reshape(*x.shape[:-1], -1)
+
+    @of_one_row.def_vmap
+    def of_mapped_rows(_: int, mapped: list[bool], *operands: jax.Array) -> tuple[jax.Array, bool]:
+        return jax.vmap(of_rows, tuple(0 if each else None for each in mapped))(*operands), True
+
+    return _free_sum(of_one_row if x.size == x.shape[-1] else of_rows, x, block)
+
+
+def _matrix_dot(x: jax.Array, block: jax.Array, is_transposed: bool) -> jax.Array:
     matrix = lax.collapse(block, 1)
     if x.dtype != jnp.int8 or not is_transposed:
-        return _free_sum(lambda a, b: _dot(a, b, is_transposed), x, matrix)
+        return _dot(x, matrix, is_transposed)
 
     def swapped() -> jax.Array:
         # The CPU's fast int8 product takes no transposed operand, so XLA must not fold these in.
@@ -31,35 +54,26 @@ def dot(x: jax.Array, block: jax.Array, is_transposed: bool) -> jax.Array:
     return lax.platform_dependent(cpu=swapped, default=lambda: _dot(x, matrix, True))
 
 
-def piece_dot(x: jax.Array, block: jax.Array, is_transposed: bool) -> jax.Array:
-    """`dot` on a CPU, for a block that fits the cache."""
-    rows = lax.collapse(x, 0, -1)
-    if len(rows) > FUSED_ROWS:
-        # Merging the block's axes any earlier would keep its loop from being vectorised.
-        return dot(x, lax.optimization_barrier(block), is_transposed)
-    fused = _along_rows if is_transposed else _down_columns
-    return _free_sum(fused, rows, block).reshape(*x.shape[:-1], -1)
-
-
-def _down_columns(rows: jax.Array, block: jax.Array) -> jax.Array:
+def _down_columns(row: jax.Array, block: jax.Array) -> jax.Array:
     """Sums a few rows of the block at a time, which keeps the reads in order."""
     terms = math.gcd(len(block), _TERMS)
-    runs = block.reshape(1, -1, terms, *block.shape[1:])
-    partial = _fused_sum(rows.reshape(len(rows), -1, terms, 1, 1), runs, [2])
-    return partial.sum(1, partial.dtype)
+    row, runs = row.reshape(-1, terms, 1, 1), block.reshape(-1, terms, *block.shape[1:])
+    if row.dtype == jnp.int8 and len(runs) > _LONGEST_JOINED:
+        # A plain sum is faster, if the barrier keeps XLA from merging it with the next.
+        products = row.astype(jnp.int32) * runs.astype(jnp.int32)
+        partial = lax.optimization_barrier(products.sum(1, jnp.int32))
+    else:
+        partial = _fused_sum(row, runs, [1])
+    return partial.sum(0, partial.dtype)
 
 
-def _along_rows(rows: jax.Array, block: jax.Array) -> jax.Array:
-    rows = rows.reshape(len(rows), 1, *block.shape[1:])
-    if rows.dtype == jnp.int8:
-        return _fused_sum(rows, block[None], [2, 3])
-    # A float sum is vectorised only across separate results.
-    lanes, words = block.shape[1:]
+def _along_rows(row: jax.Array, block: jax.Array) -> jax.Array:
+    _, lanes, words = block.shape
+    if row.dtype == jnp.int8:  # Only a sum of integers is vectorised along its own axis.
+        return _fused_sum(row.reshape(1, lanes, words), block, [1, 2])
     vector = math.gcd(words, _VECTOR)
-    terms = math.gcd(words // vector, _TERMS // lanes)
-    shape = (lanes, terms, words // (terms * vector), vector)
-    partial = _fused_sum(rows.reshape(-1, 1, *shape), block.reshape(1, -1, *shape), [2, 3])
-    return partial.sum([2, 3])
+    shape = (lanes, math.gcd(words // vector, _TERMS), -1, vector)
+    return _fused_sum(row.reshape(1, *shape), block.reshape(len(block), *shape), [2]).sum([1, 2, 3])
 
 
 def _fused_sum(a: jax.Array, b: jax.Array, axes: list[int]) -> jax.Array:

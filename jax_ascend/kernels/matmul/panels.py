@@ -18,9 +18,11 @@ from jax_ascend.core.sharding import may_be_sharded
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.matmul import dots
 from jax_ascend.kernels.matmul.storage import Index, Span, Storage, divided
+from jax_ascend.numerics.xla_hints import materialised
 
 FEW_ROWS = 64
 _PIECE_BYTES = 1 << 21
+_SINGLE_ROW_BAND = 512  # A single row stores only an eighth of its band, as partial sums.
 _ALIGNMENT = 128  # Words, tiles and MX blocks all start at multiples of this.
 
 
@@ -93,8 +95,12 @@ class Panel:
         groups = (divided(start, size), ceil_div(length, size)) if size else (0, 1)
         parts, size = [self.part_of(table, groups) for table in tables], size or length
         if self.storage.is_transposed:
-            return by_groups(apply, block, [p.T[:, None] for p in parts], 2, size // self._lanes)
-        return by_groups(apply, block, [_in_planes(p, self._lanes) for p in parts], 0, size)
+            parts, axis, size = [part.T[:, None] for part in parts], 2, size // self._lanes
+        else:
+            parts, axis = [_in_planes(part, self._lanes) for part in parts], 0
+        if self.band:  # Rearranging them inside the block's loop would slow it down.
+            parts = list(map(materialised, parts))
+        return by_groups(apply, block, parts, axis, size)
 
 
 def by_panels(
@@ -102,7 +108,7 @@ def by_panels(
 ) -> jax.Array:
     """`sums(weight)`, where no column depends on another. No band splits a group of rows."""
     (depth, width), rows = weight.storage.shape(weight.array), math.prod(x.shape[:-1])
-    size = _PIECE_BYTES // (1 if rows <= dots.FUSED_ROWS else x.itemsize)
+    size = _PIECE_BYTES // (1 if rows == 1 else x.itemsize)
     splits_words = group_size % weight.storage.lanes(weight.array)
     if rows > FEW_ROWS or depth * width <= size or splits_words or may_be_sharded(weight.array):
         return sums(weight)
@@ -110,7 +116,8 @@ def by_panels(
     if weight.storage.is_by_columns:
         band, step = depth, _aligned(size // depth, _ALIGNMENT)
     else:
-        band, step = _aligned(size // width, math.lcm(_ALIGNMENT, group_size or 1)), width
+        height = _SINGLE_ROW_BAND if rows == 1 else size // width
+        band, step = _aligned(height, math.lcm(_ALIGNMENT, group_size or 1)), width
 
     def panel_sums(columns: Span) -> jax.Array:
         return sums(dataclasses.replace(weight, columns=columns, band=band))

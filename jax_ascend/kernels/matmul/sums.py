@@ -4,6 +4,8 @@ Each takes `x` as elements, `[..., M, K]`, and gives `[..., M, N]`. Scales and o
 float32 tables `[J, N]`, with a row for each slice of K, except where they are MX codes.
 """
 
+import operator
+
 import jax
 import jax.numpy as jnp
 
@@ -25,14 +27,10 @@ def plain(x: jax.Array, weight: Panel) -> jax.Array:
 
 def mx(x: jax.Array, row_scale: jax.Array, weight: Panel, scale: jax.Array) -> jax.Array:
     """Each element takes its block's scale first. Both scales are E8M0, in the paired layout."""
-    row_codes = flatten_scales(to_bits(row_scale), row_scale.ndim - 2)
-    codes = flatten_scales(to_bits(scale), 0)
-
-    def scaled(elements: jax.Array, codes: jax.Array) -> jax.Array:
-        return elements * MX_SCALE.decode(codes)
-
-    x = by_groups(scaled, x, [row_codes], x.ndim - 1, MX_BLOCK)
-    expansion = Expansion(scaled, [codes], MX_BLOCK)
+    row_factors = MX_SCALE.decode(flatten_scales(to_bits(row_scale), row_scale.ndim - 2))
+    factors = MX_SCALE.decode(flatten_scales(to_bits(scale), 0))
+    x = by_groups(operator.mul, x, [row_factors], x.ndim - 1, MX_BLOCK)
+    expansion = Expansion(operator.mul, [factors], MX_BLOCK)
     return by_panels(x, weight, lambda panel: panel.times(x, expansion=expansion))
 
 
