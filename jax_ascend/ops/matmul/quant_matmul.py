@@ -33,7 +33,7 @@ from jax_ascend.ops.matmul.operands import (
     weight_dtype,
 )
 from jax_ascend.ops.matmul.quant_matmul_shapes import Problem, check_shapes
-from jax_ascend.ops.matmul.scale_words import as_words
+from jax_ascend.ops.matmul.scale_words import as_words, scale_domains
 from jax_ascend.ops.matmul.torch_rules import check_strides
 
 _KEEP_ND = "Keep `x2` in ND"
@@ -155,6 +155,7 @@ def _recipe(call: Problem, result: Result, args: Arguments) -> Recipe:
         launch(f"QuantBatchMatmulV{version}", *inputs),
         notes=_notes(call),
         as_stored=("x2",),
+        domains=scale_domains(args.scale, args.pertoken_scale),
     )
 
 

@@ -8,6 +8,7 @@ import dataclasses
 
 import jax
 
+from jax_ascend.calling import domains
 from jax_ascend.core.checks import ACLNN, Shape
 from jax_ascend.core.spec import Spec
 
@@ -23,20 +24,29 @@ def as_words(scale: Spec) -> Spec:
     Refuses a scale that `jit` has narrowed. Any other comes back as it is.
     """
     is_pairs = scale.dtype == "uint32" and scale.rank >= 2 and scale.shape[-1] == 2
-    if jax.enable_x64.value:
+    if is_pairs:
         ACLNN.require(
-            not is_pairs,
+            not jax.enable_x64.value,
             f"`{scale.name}` holds pairs of uint32, which stand for int64 only while x64 is off",
             f"Pass `np.asarray({scale.name}).view(np.int64)[..., 0]`",
         )
-        return scale
-    if is_pairs:
         return dataclasses.replace(scale, shape=scale.shape[:-1], dtype="int64")
     ACLNN.require(
         scale.dtype not in ("int32", "uint32"),
         f"`{scale.name}` has dtype {scale.dtype}, which is what JAX leaves of a 64-bit scale while "
         "x64 is off",
-        "Turn on `jax_enable_x64`, or make the scale with `trans_quant_param`, or pass the NumPy "
-        f"original as pairs: `{scale.name}[..., None].view(np.uint32)`",
+        "Make it with `trans_quant_param`. Or pass the 64-bit NumPy original: as it is with x64 "
+        f"on, and as `{scale.name}[..., None].view(np.uint32)` with x64 off",
     )
     return scale
+
+
+def scale_domains(*scales: Spec | None) -> dict[str, domains.Domain]:
+    """For `Recipe.domains`: valid values for those `scales` that are words or E8M0 codes."""
+    by_storage = {
+        "int64": domains.scale_words,
+        "uint64": domains.scale_words,
+        "uint8": domains.exponent_codes,
+    }
+    stored = {scale.name.partition("[")[0]: scale.storage_dtype.name for scale in scales if scale}
+    return {name: by_storage[dtype] for name, dtype in stored.items() if dtype in by_storage}

@@ -37,7 +37,7 @@ from jax_ascend.ops.matmul.forms import (
     find_form,
 )
 from jax_ascend.ops.matmul.operands import Matrix, require_shape
-from jax_ascend.ops.matmul.scale_words import as_words
+from jax_ascend.ops.matmul.scale_words import as_words, scale_domains
 
 _INTEGER, _FLOAT8, _FP4 = "an integer weight", "an 8-bit float weight", "an FP4 weight"
 _GROUP_STEP = 32
@@ -98,7 +98,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     result = Result.values((*x.batch, x.rows, weight.columns), x.dtype).behind(PRODUCT_SUM)
     inputs = x.spec, weight.spec, scale, args.antiquant_offset, bias
     steps = launch("WeightQuantBatchMatmulV2", *inputs)
-    return Recipe({"y": result}, kernel, steps, as_stored=("weight",))
+    return Recipe({"y": result}, kernel, steps, as_stored=("weight",), domains=scale_domains(scale))
 
 
 def _check_in_torch(args: Arguments) -> tuple[Matrix, Matrix]:
