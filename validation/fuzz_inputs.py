@@ -147,7 +147,7 @@ def command_case(seeds: Sequence[Path], rng: random.Random) -> tuple[str, Callab
     command = run if rng.random() < 0.1 else check
     inputs, settings = [], []
     for name, parameter in operator.parameters.items():
-        if parameter.kind != Kind.TENSOR:
+        if not parameter.holds_tensors:
             text = str(rng.choice(_WORDS.get(parameter.kind, _NUMBERS)))
         elif command is run or rng.random() < 0.1:
             text = str(rng.choice(seeds)) + rng.choice(["", "", ":x", ":y"])

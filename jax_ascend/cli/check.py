@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from jax_ascend.calling.planning import plan
-from jax_ascend.cli.options import Invocation, add_call_arguments, read_call
+from jax_ascend.cli.options import Invocation, add_call_arguments, read_call, with_device_types
 from jax_ascend.core.dtypes import shape_in_elements
 from jax_ascend.core.errors import AclnnError
 from jax_ascend.core.soc import FAMILIES, resolve_soc
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "A type such as 'bf16[4096,7168]' may stand for any tensor."
 
 
+@with_device_types
 def run(arguments: argparse.Namespace) -> int:
     invocation = read_call(arguments, shapes_only=True)
     chips = list(FAMILIES) if arguments.soc is None else [resolve_soc(arguments.soc).name]

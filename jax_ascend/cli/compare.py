@@ -9,7 +9,7 @@ from typing import Any
 
 from jax_ascend import files, plots
 from jax_ascend.calling.call import Call
-from jax_ascend.cli.options import add_call_arguments, read_call
+from jax_ascend.cli.options import add_call_arguments, read_call, with_device_types
 from jax_ascend.cli.plot_file import PlotFile, add_plot_argument
 from jax_ascend.comparison import compare
 from jax_ascend.comparison.standards import EDITIONS, LATEST_EDITION
@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_plot_argument(parser, "a map of the differences")
 
 
+@with_device_types
 def run(arguments: argparse.Namespace) -> int:
     operator, args, kwargs, input_paths = read_call(arguments)
     call = operator.prepare(operator.bind(*args, **kwargs))

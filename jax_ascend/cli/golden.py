@@ -13,7 +13,7 @@ import numpy as np
 from jax_ascend import files
 from jax_ascend.calling.results import flattened
 from jax_ascend.cli.drawing import drawn
-from jax_ascend.cli.options import add_call_arguments, read_call
+from jax_ascend.cli.options import add_call_arguments, read_call, with_device_types
 from jax_ascend.core.display import printable, table
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tensor import Tensor
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "A type such as 'f16[100,200]' gets seeded values. A file gives its own."
 
 
+@with_device_types
 def run(arguments: argparse.Namespace) -> int:
     if arguments.seed < 0:
         raise ValueError(f"--seed is {arguments.seed}, but must not be negative.")

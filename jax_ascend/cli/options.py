@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,18 @@ class Invocation(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]  # Has `soc` if --soc was given.
     paths: tuple[Path, ...]
+
+
+def with_device_types(
+    run: Callable[[argparse.Namespace], int],
+) -> Callable[[argparse.Namespace], int]:
+    """Turns x64 on for a command, so that counts and scales are int64, as on a device."""
+
+    def wrapped(arguments: argparse.Namespace) -> int:
+        with jax.enable_x64(True):
+            return run(arguments)
+
+    return wrapped
 
 
 def add_call_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jax_ascend import files, formats
-from jax_ascend.cli.options import add_call_arguments, read_call
+from jax_ascend.cli.options import add_call_arguments, read_call, with_device_types
 from jax_ascend.core.display import printable, table
 from jax_ascend.core.dtypes import DTYPES
 from jax_ascend.core.tensor import Tensor
@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", help="a .safetensors file to write")
 
 
+@with_device_types
 def run(arguments: argparse.Namespace) -> int:
     operator, args, kwargs, paths = read_call(arguments)
     bound = operator.bind(*args, **kwargs)
