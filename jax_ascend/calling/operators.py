@@ -54,7 +54,7 @@ class Operator:
         self.look_alikes, self.in_torch, self.returns_tensor = look_alikes, in_torch, returns_tensor
         self.name = function.__name__
         camel_case = "Inplace" * self.name.endswith("_") + self.name.title().replace("_", "")
-        self.aclnn_names = tuple(f"aclnn{name}" for name in aclnn or [camel_case])
+        self.aclnn_names = tuple(f"aclnn{name}" for name in dict.fromkeys([*aclnn, camel_case]))
         annotations = typing.get_type_hints(function)
         declared = inspect.signature(function).parameters
         self.parameters = {
@@ -167,7 +167,7 @@ def operator(
     Args:
       contract: makes the chip's checks.
       results: their names, in order.
-      aclnn: its names after "aclnn", unless that is its own in camel case.
+      aclnn: its names after "aclnn", besides its own in camel case. Errors quote the first.
       look_alikes: static arguments that a kernel could take for the caller's. `compare` tries each
         set, and names it after its first argument.
       in_torch: what the stand-in must know.
