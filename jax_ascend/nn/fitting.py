@@ -3,10 +3,10 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 import jax_ascend as ja
 from jax_ascend.nn.methods import method_of
@@ -14,6 +14,9 @@ from jax_ascend.nn.operands import accepts, half_float
 from jax_ascend.nn.schemes import SCHEMES, Scheme
 
 _ANY_WIDTH = 256  # Every format packs it, so a refusal at this width is the chip's.
+
+# Traces a layer under a settled scheme, on a chip.
+Trace = Callable[[Scheme, str], None]
 
 
 @functools.cache
@@ -23,7 +26,7 @@ def fit(scheme: Scheme, soc: str) -> Scheme:
     `dtype` is settled, and a bias or a norm that the chip's operators do not take is done apart.
     """
     scheme = settled(scheme, soc)
-    with lacking(scheme, soc):
+    with lacking(scheme, soc, _trace):
         _trace(scheme, soc)
     takes_bias = scheme.bias != "after" and accepts(_trace, scheme, soc, has_bias=True)
     # The fused operators have no `dst_type_max`.
@@ -32,6 +35,7 @@ def fit(scheme: Scheme, soc: str) -> Scheme:
     return dataclasses.replace(scheme, bias=scheme.bias if takes_bias else "after", fuse_norm=fuses)
 
 
+@functools.cache
 def settled(scheme: Scheme, soc: str) -> Scheme:
     """The scheme with a `dtype`, and the types that go with it."""
     scheme = dataclasses.replace(scheme, dtype=scheme.dtype or half_float(soc))
@@ -44,33 +48,50 @@ def settled(scheme: Scheme, soc: str) -> Scheme:
 
 def schemes_of(soc: str) -> list[Scheme]:
     """The built-in schemes that a chip has for dense layers."""
-    return [scheme for scheme in SCHEMES.values() if accepts(_trace, settled(scheme, soc), soc)]
+    return _having(soc, _trace)
 
 
 @contextlib.contextmanager
-def lacking(scheme: Scheme, soc: str) -> Iterator[None]:
+def lacking(scheme: Scheme, soc: str, trace: Trace, purpose: str = "") -> Iterator[None]:
     """Puts the chip's own schemes in front of an operator's refusal."""
     try:
         yield
     except ja.AclnnError as error:
-        names = [other.name for other in schemes_of(soc)]
+        names = [other.name for other in _having(soc, trace)]
         if scheme.name in names and scheme.dtype != half_float(soc):
-            summary = f"{scheme.name} in {scheme.dtype}. Use {half_float(soc)}"
+            way_out = f" in {scheme.dtype}. Use {half_float(soc)}"
         elif names:
-            summary = f"{scheme.name}. Choose from {', '.join(names)}, or another chip"
+            way_out = f". Choose from {', '.join(names)}, or another chip"
         else:
-            summary = f"{scheme.name}. Choose another chip"
-        message = f"{soc} lacks the scheme {summary}.\nThe refused call is {error}"
+            way_out = ". Choose another chip"
+        summary = f"{soc} lacks the scheme {scheme.name}{purpose}{way_out}"
+        message = f"{summary}.\nThe refused call is {error}"
         raise ja.AclnnError(message, error.status, error.stage) from None
 
 
+def trace_layer(layer: Callable[[jax.Array], Any], scheme: Scheme, soc: str) -> None:
+    """Traces a function of one square matrix."""
+    square = jax.ShapeDtypeStruct((_ANY_WIDTH, _ANY_WIDTH), scheme.dtype)
+    with ja.use_soc(soc):
+        # An unquantised product calls no operator, but the chip must have its type for the norms.
+        ja.plan(ja.rms_norm, square, square)
+        jax.eval_shape(layer, square)
+
+
+def _having(soc: str, trace: Trace) -> list[Scheme]:
+    def has(scheme: Scheme) -> bool:
+        try:
+            trace(settled(scheme, soc), soc)
+        except ValueError:  # The chip's refusal, or a method that has no such layer.
+            return False
+        return True
+
+    return list(filter(has, SCHEMES.values()))
+
+
 def _trace(scheme: Scheme, soc: str, has_bias: bool = False, has_norm: bool = False) -> None:
-    def layer() -> jax.Array:
-        x = jnp.zeros((_ANY_WIDTH, _ANY_WIDTH), scheme.dtype)
+    def layer(x: jax.Array) -> jax.Array:
         weights = method_of(scheme).prepare(scheme, x, x[0] if has_bias else None, x)
         return weights.add_norm(x, x, x[0], 1e-6)[1] if has_norm else weights(x)
 
-    with ja.use_soc(soc):
-        # An unquantised product calls no operator, but the chip must have its type for the norms.
-        ja.plan(ja.rms_norm, *[jax.ShapeDtypeStruct((_ANY_WIDTH,), scheme.dtype)] * 2)
-        jax.eval_shape(layer)
+    trace_layer(layer, scheme, soc)

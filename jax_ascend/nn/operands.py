@@ -1,7 +1,8 @@
 """What the layers do to an argument before an operator sees it."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +10,13 @@ import numpy as np
 from jax.typing import DTypeLike
 
 import jax_ascend as ja
-from jax_ascend.core.soc import DEFAULT_SOC, ambient_soc, resolve_soc
+from jax_ascend.calling.gradients import without_gradient
+from jax_ascend.core.soc import DEFAULT_SOC, Arch, ambient_soc, resolve_soc
 from jax_ascend.core.spec import native_order
+from jax_ascend.core.tensor import unwrapped
 from jax_ascend.numerics import exact
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 HALF_FLOATS = ("bfloat16", "float16")
 
@@ -19,6 +24,10 @@ HALF_FLOATS = ("bfloat16", "float16")
 def choose_soc(soc: str | None) -> str:
     """The name of the chip given, or else that of `use_soc`, or else the default."""
     return (ambient_soc() or DEFAULT_SOC if soc is None else resolve_soc(soc)).name
+
+
+def current_arch() -> Arch:
+    return resolve_soc(choose_soc(None)).arch
 
 
 def half_float(soc: str) -> str:
@@ -30,8 +39,7 @@ def float_array(function: str, name: str, value: Any) -> jax.Array:
     """Checks the dtype before `jit` can narrow it."""
     if isinstance(value, ja.Tensor):
         raise TypeError(f"{function}: `{name}` is a Tensor. Pass `{name}.dense()`, and `soc=`.")
-    if not isinstance(value, jax.Array) and hasattr(value, "__jax_array__"):
-        value = value.__jax_array__()
+    value = unwrapped(value)
     is_array = isinstance(value, jax.Array | np.ndarray)
     given = value.dtype.name if is_array else type(value).__name__
     if not is_array or given not in (*HALF_FLOATS, "float32"):
@@ -53,6 +61,20 @@ def padded(x: jax.Array, zeros: int, axis: int = -1) -> jax.Array:
     widths = [(0, 0)] * x.ndim
     widths[axis] = (0, zeros)
     return jnp.pad(x, widths) if zeros else x
+
+
+def compiled_without_gradient(name: str, static: int = 0) -> Callable[[Function], Function]:
+    """`jax.jit`, with so many static arguments first. `jax.grad` raises, as for an operator."""
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def guarded(*arguments: Any) -> Any:
+            body = functools.partial(function, *arguments[:static])
+            return without_gradient(name, lambda arrays: body(*arrays))(arguments[static:])
+
+        return cast(Function, jax.jit(guarded, static_argnums=tuple(range(static))))
+
+    return decorate
 
 
 def accepts(check: Callable[..., Any], *args: Any, **kwargs: Any) -> bool:

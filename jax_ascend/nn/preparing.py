@@ -10,7 +10,13 @@ import jax.numpy as jnp
 from jax_ascend.core.dtypes import DTYPES
 from jax_ascend.nn.fitting import settled
 from jax_ascend.nn.methods import Weights, method_of
-from jax_ascend.nn.operands import HALF_FLOATS, choose_soc, float_array, padded
+from jax_ascend.nn.operands import (
+    HALF_FLOATS,
+    choose_soc,
+    compiled_without_gradient,
+    float_array,
+    padded,
+)
 from jax_ascend.nn.quantized import Quantized, format_name, with_axis_last
 from jax_ascend.nn.schemes import SCHEMES, Scheme, find_scheme
 
@@ -73,7 +79,7 @@ def _working_in(scheme: Scheme, dtype: jnp.dtype) -> Scheme:
     return scheme if is_decided else dataclasses.replace(scheme, dtype=dtype.name)
 
 
-@jax.jit(static_argnums=0)
+@compiled_without_gradient("nn.prepare", static=1)
 def as_weights(scheme: Scheme, w: Any, calibration: jax.Array | None = None) -> Weights:
     """Takes a settled scheme, and any of the three kinds of weights."""
     if isinstance(w, Weights):
@@ -88,7 +94,8 @@ def as_weights(scheme: Scheme, w: Any, calibration: jax.Array | None = None) -> 
         weights = method.from_rows(scheme, rows, None, calibration)
     else:
         weights = method.prepare(scheme, padded(w.mT, padding), None, calibration)
-    return dataclasses.replace(weights, padding=padding)
+    weights = dataclasses.replace(weights, padding=padding)
+    return weights.for_experts() if len(w.shape) > 2 else weights
 
 
 def _rows(scheme: Scheme, w: Quantized) -> Quantized:

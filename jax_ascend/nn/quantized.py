@@ -10,7 +10,7 @@ from jax import lax
 
 import jax_ascend as ja
 from jax_ascend.core.dtypes import DTYPES, E1M2, E2M1, E4M3, E5M2, HIFLOAT8
-from jax_ascend.nn.operands import padded
+from jax_ascend.nn.operands import compiled_without_gradient, padded
 from jax_ascend.numerics import exact
 
 MX_BLOCK = 32
@@ -132,7 +132,7 @@ def with_axis_last(q: Quantized) -> Quantized:
     return dataclasses.replace(q, codes=codes, scale=scale, axis=-1, _padding=padding)
 
 
-@jax.jit
+@compiled_without_gradient("Quantized.dequantize")
 def _dequantize(q: Quantized) -> jax.Array:
     rows = with_axis_last(q)
     values = (_mx_values if FORMATS[q.format].mx else _scaled_values)(rows)

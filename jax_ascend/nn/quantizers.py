@@ -12,7 +12,15 @@ import numpy as np
 
 import jax_ascend as ja
 from jax_ascend.core.dtypes import DTYPES, HIFLOAT8
-from jax_ascend.nn.operands import accepts, choose_soc, float_array, half_float, padded, rounded
+from jax_ascend.nn.operands import (
+    accepts,
+    choose_soc,
+    compiled_without_gradient,
+    float_array,
+    half_float,
+    padded,
+    rounded,
+)
 from jax_ascend.nn.quantized import FORMATS, MX_BLOCK, Quantized, format_name, packed_axis
 from jax_ascend.nn.schemes import SCHEMES
 
@@ -164,7 +172,7 @@ def fake_quantize(
     return _fake_quantize(_quantizer("fake_quantize", x.ndim, format, *options), x)
 
 
-@jax.jit(static_argnums=0)
+@compiled_without_gradient("nn.quantize", static=1)
 def _quantize(quantizer: Quantizer, x: jax.Array) -> Quantized:
     return quantizer.of_any_size(x)
 

@@ -87,6 +87,8 @@ SCHEMES: Mapping[str, Scheme] = types.MappingProxyType(
             Scheme("mxfp8", E4M3, E4M3, mx=True, bias="float32"),
             Scheme("mxfp4", E2M1, E2M1, mx=True, round_mode="round", bias="float32"),
             Scheme("w4a8-mx", E2M1, E4M3, mx=True, bias="row"),
+            Scheme("w8a16", "int8", bias="float32"),
+            Scheme("w4a8", "int4", "int8"),
         )
     }
 )

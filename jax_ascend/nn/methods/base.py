@@ -16,6 +16,8 @@ from jax_ascend.nn.quantizers import Quantizer
 from jax_ascend.nn.schemes import Scheme
 from jax_ascend.numerics import exact
 
+COPY = -1  # The `quant_mode` in which routing quantises nothing.
+
 
 @dataclass_transform(field_specifiers=(dataclasses.field,), frozen_default=True)
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -113,6 +115,30 @@ class Weights(abc.ABC):
             bias = jnp.expand_dims(bias, -2) if self.scheme.bias == "row" else bias
         return dataclasses.replace(self, bias=bias)
 
+    def for_experts(self) -> "Weights":
+        """The same weights `[E, K, N]`, laid out for the grouped operators."""
+        return self
+
+    @property
+    def routing_mode(self) -> int:
+        """The `quant_mode` with which `moe_init_routing_v2` makes the experts' inputs."""
+        return COPY
+
+    def routed(self, rows: jax.Array, scale: jax.Array) -> Any:
+        """That operator's results, as `grouped_product` takes them."""
+        return self.quantize(rows)
+
+    def grouped_product(self, inputs: Any, ends: jax.Array) -> jax.Array:
+        """Each expert's rows times its weights. `ends` has the row at which each group ends."""
+        raise ValueError(
+            f"The scheme {self.scheme.name} has no method for experts. Use one with dynamic 8-bit "
+            "or MX inputs, such as w8a8, or with float inputs."
+        )
+
+    def grouped_swiglu(self, inputs: Any, ends: jax.Array) -> Any:
+        """The first half of each expert's MLP, as the second half takes it."""
+        return self.quantize(ja.swiglu(self.grouped_product(inputs, ends)))
+
     @property
     def shape(self) -> tuple[int, ...]:
         """`[..., K, N]`, as the float weights had it."""
@@ -134,10 +160,23 @@ class Weights(abc.ABC):
         *batch, words, outputs = self.weight.shape
         return (*batch, words * DTYPES[str(self.scheme.weights)].per_word, outputs)
 
+    def _grouped_matmul(
+        self, x: jax.Array, group_list: jax.Array, weight: Any = None, **options: Any
+    ) -> jax.Array:
+        weight = self.weight if weight is None else weight
+        options = {"output_dtype": self.scheme.dtype, "split_item": 2, "group_type": 0} | options
+        (y,) = ja.grouped_matmul([x], [weight], group_list=group_list, **options)
+        return rounded(y, self.scheme.dtype)
+
     def _values(self, codes: jax.Array, scale: jax.Array) -> jax.Array:
         """Undoes `weight_quantizer`, and transposes."""
         rows = self.weight_quantizer(self.scheme).holding(codes, scale, jnp.float32)
         return rows.dequantize().mT
+
+
+def held_in_bytes(dtype: str | None) -> str | None:
+    """The dtype argument for a tensor: only uint8 storage needs its type named."""
+    return dtype if dtype and DTYPES[dtype].storage == jnp.uint8 else None
 
 
 def check_whole_words(scheme: Scheme, outputs: int) -> None:

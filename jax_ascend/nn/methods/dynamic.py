@@ -7,12 +7,17 @@ import jax
 import jax.numpy as jnp
 
 import jax_ascend as ja
-from jax_ascend.core.dtypes import E8M0
-from jax_ascend.nn.methods.base import Weights
-from jax_ascend.nn.operands import rounded
+from jax_ascend.core.dtypes import E2M1, E4M3, E5M2, E8M0
+from jax_ascend.core.soc import Arch
+from jax_ascend.nn.methods.base import COPY, Weights, held_in_bytes
+from jax_ascend.nn.operands import current_arch, rounded
 from jax_ascend.nn.quantized import MX_BLOCK, Quantized
 from jax_ascend.nn.quantizers import Quantizer
 from jax_ascend.nn.schemes import Scheme
+
+# Values of `moe_init_routing_v2`'s `quant_mode`.
+DYNAMIC_INT8 = 1
+_MX_ROUTING_MODES = {E5M2: 2, E4M3: 3}
 
 
 class Dynamic(Weights):
@@ -37,14 +42,32 @@ class Dynamic(Weights):
         return ja.quant_matmul(
             inputs.codes,
             self.weight,
-            self.scale,
             pertoken_scale=inputs.scale,
             bias=bias,
             output_dtype=self.scheme.matmul_dtype or self.scheme.dtype,
             x1_dtype=self.scheme.activations,
             x2_dtype=self.scheme.weights,
-            **options,
+            **{"scale": self.scale} | options,
         )
+
+    def routed(self, rows: jax.Array, scale: jax.Array) -> Quantized:
+        if self.routing_mode == COPY:
+            return self.quantize(rows)
+        return self._inputs(rows, scale)
+
+    def grouped_product(self, inputs: Quantized, ends: jax.Array, **options: Any) -> jax.Array:
+        if self.scheme.activations == "int4":
+            return super().grouped_product(inputs, ends)
+        operands = {
+            "scale": [self.scale],
+            "per_token_scale": [inputs.scale],
+            "x_dtype": held_in_bytes(self.scheme.activations),
+            "weight_dtype": held_in_bytes(self.scheme.weights),
+        }
+        return self._grouped_matmul(inputs.codes, ends, **operands | options)
+
+    def _inputs(self, codes: jax.Array, scale: jax.Array) -> Quantized:
+        return self.input_quantizer.holding(codes, scale, self.scheme.dtype)
 
 
 class PerToken(Dynamic):
@@ -71,7 +94,19 @@ class PerToken(Dynamic):
             output_mask=(True, False),
             y_dtype=self.scheme.activations,
         )
-        return self.input_quantizer.holding(codes, scale, x.dtype), total
+        return self._inputs(codes, scale), total
+
+    @property
+    def routing_mode(self) -> int:
+        return DYNAMIC_INT8 if self.scheme.activations == "int8" else COPY
+
+    def grouped_swiglu(self, inputs: Quantized, ends: jax.Array) -> Quantized:
+        if current_arch() != Arch.A2:
+            return super().grouped_swiglu(inputs, ends)
+        codes, scale, _ = ja.grouped_matmul_swiglu_quant(
+            inputs.codes, self.weight, ends, rounded(self.scale, "float32"), inputs.scale
+        )
+        return self._inputs(codes, scale)
 
 
 class Mx(Dynamic):
@@ -98,12 +133,54 @@ class Mx(Dynamic):
             round_mode=self.scheme.round_mode,
             dst_type=self.scheme.activations,
         )
-        return self.input_quantizer.holding(codes, scale, x.dtype), total
+        return self._inputs(codes, scale), total
 
     def matmul(self, inputs: Quantized, bias: jax.Array | None, **options: Any) -> jax.Array:
         return super().matmul(
             inputs, bias, scale_dtype=E8M0, pertoken_scale_dtype=E8M0, group_sizes=(1, 1, MX_BLOCK)
         )
+
+    @property
+    def routing_mode(self) -> int:
+        return _MX_ROUTING_MODES.get(str(self.scheme.activations), COPY)
+
+    def routed(self, rows: jax.Array, scale: jax.Array) -> Quantized:
+        if self.routing_mode == COPY:  # Unlike a dense layer, it rounds ties to even.
+            return dataclasses.replace(self.input_quantizer, round_mode="rint")(rows)
+        return self._inputs(rows, ja.formats.pair_scales(scale))
+
+    def grouped_product(self, inputs: Quantized, ends: jax.Array, **options: Any) -> jax.Array:
+        if self._is_mixed:
+            options |= {"scale": None, "antiquant_scale": [self.scale]}
+        else:
+            options |= {"scale_dtype": E8M0}
+        return super().grouped_product(inputs, ends, per_token_scale_dtype=E8M0, **options)
+
+    def grouped_swiglu(self, inputs: Quantized, ends: jax.Array) -> Quantized:
+        element = self.scheme.activations
+        if self._is_mixed:  # The fused operator takes operands of one width.
+            both = self.grouped_product(inputs, ends)
+            return self._inputs(*ja.swiglu_mx_quant(both, activate_left=True, dst_type=element))
+        codes, scale = ja.grouped_matmul_swiglu_quant_v2(
+            inputs.codes,
+            [self.weight],
+            [self.scale],
+            inputs.scale,
+            ends,
+            dequant_mode=2,
+            dequant_dtype="float32",
+            quant_mode=2,
+            quant_dtype=element,
+            x_dtype=held_in_bytes(element),
+            weight_dtype=held_in_bytes(self.scheme.weights),
+            weight_scale_dtype=E8M0,
+            x_scale_dtype=E8M0,
+        )
+        return self._inputs(codes, scale)
+
+    @property
+    def _is_mixed(self) -> bool:
+        return self.scheme.weights == E2M1 != self.scheme.activations
 
 
 class Blocks(Dynamic):

@@ -8,7 +8,7 @@ from jax import lax
 
 import jax_ascend as ja
 from jax_ascend.core.dtypes import E2M1
-from jax_ascend.nn.methods.base import Weights, check_whole_words
+from jax_ascend.nn.methods.base import Weights, check_whole_words, held_in_bytes
 from jax_ascend.nn.operands import rounded
 from jax_ascend.nn.quantized import MX_BLOCK
 from jax_ascend.nn.schemes import Scheme
@@ -47,6 +47,28 @@ class Unquantized(Weights):
         *batch, outputs, inputs = self.weight.shape
         return (*batch, inputs, outputs)
 
+    def for_experts(self) -> Weights:
+        return UnquantizedExperts(self.weight.mT, None, self.bias, self.scheme)
+
+
+class UnquantizedExperts(Unquantized):
+    """Kept as `[..., K, N]`, since transposing on each call would copy every expert."""
+
+    def dequantize(self) -> jax.Array:
+        return exact.widen(self.weight)
+
+    def matmul(self, inputs: jax.Array, bias: jax.Array | None) -> jax.Array:
+        return float_product(inputs, self.weight.T)
+
+    def for_experts(self) -> Weights:
+        return self
+
+    def grouped_product(self, inputs: jax.Array, ends: jax.Array) -> jax.Array:
+        return self._grouped_matmul(inputs, ends)
+
+    def _padded_shape(self) -> tuple[int, ...]:
+        return self.weight.shape
+
 
 class WeightOnly(Weights):
     """`weight_quant_batchmatmul`, with a scale for each output channel or each block along K."""
@@ -67,7 +89,13 @@ class WeightOnly(Weights):
             self.scale,
             bias=bias,
             antiquant_group_size=self.scheme.block_size,
-            weight_dtype=self.scheme.weights,
+            weight_dtype=held_in_bytes(self.scheme.weights),
+        )
+
+    def grouped_product(self, inputs: jax.Array, ends: jax.Array) -> jax.Array:
+        zeros = jnp.zeros_like(self.scale)  # A2 wants an offset.
+        return self._grouped_matmul(
+            inputs, ends, antiquant_scale=[self.scale], antiquant_offset=[zeros]
         )
 
 
@@ -95,6 +123,9 @@ class MxWeightOnly(Weights):
         return ja.weight_quant_batchmatmul(
             inputs, self._words(), self.scale, bias=bias, antiquant_group_size=MX_BLOCK
         )
+
+    def grouped_product(self, inputs: jax.Array, ends: jax.Array) -> jax.Array:
+        return self._grouped_matmul(inputs, ends, self._words(), antiquant_scale=[self.scale])
 
     def _words(self) -> jax.Array:
         return lax.bitcast_convert_type(self.weight.reshape(*self.weight.shape[:-1], -1, 4), "f4")

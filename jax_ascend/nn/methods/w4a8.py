@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 
 import jax_ascend as ja
+from jax_ascend.core.soc import Arch
 from jax_ascend.nn.methods.base import check_whole_words
-from jax_ascend.nn.methods.dynamic import Dynamic
-from jax_ascend.nn.operands import rounded
+from jax_ascend.nn.methods.dynamic import DYNAMIC_INT8, Dynamic
+from jax_ascend.nn.operands import current_arch, padded, rounded
 from jax_ascend.nn.quantized import Quantized
 from jax_ascend.nn.schemes import Scheme
 from jax_ascend.numerics import exact
@@ -47,10 +48,48 @@ class W4A8(Dynamic):
         return exact.multiply(elements, self.scale[..., None, :])
 
     def matmul(self, inputs: Quantized, bias: jax.Array | None, **options: Any) -> jax.Array:
-        return super().matmul(inputs, bias, offset=self.scale_bias)
+        return super().matmul(inputs, bias, scale=_words(self.scale), offset=self.scale_bias)
+
+    @property
+    def routing_mode(self) -> int:
+        return DYNAMIC_INT8
+
+    def grouped_product(self, inputs: Quantized, ends: jax.Array, **options: Any) -> jax.Array:
+        return super().grouped_product(
+            inputs,
+            _sizes(ends),
+            group_list_type=1,
+            scale=[_words(self.scale[:, None])],
+            bias=[self.scale_bias],
+            output_dtype="bfloat16",
+        )
+
+    def grouped_swiglu(self, inputs: Quantized, ends: jax.Array) -> Quantized:
+        if current_arch() != Arch.A2:  # Only there does the fused operator take int4 weights.
+            return super().grouped_swiglu(inputs, ends)
+        codes, scale = ja.grouped_matmul_swiglu_quant_v2(
+            inputs.codes,
+            [self.weight],
+            [_words(self.scale)],
+            inputs.scale,
+            _sizes(ends),
+            weight_assist_matrix=[self.scale_bias],
+            group_list_type=1,
+        )
+        return self._inputs(codes, scale)
 
     def _padded_shape(self) -> tuple[int, ...]:
         return (*self.weight.shape[:-1], self.scale.shape[-1])
+
+
+def _words(scale: jax.Array) -> jax.Array:
+    """The 64-bit scales that the operators take, which are pairs of words while x64 is off."""
+    bits = scale.view(jnp.uint32)
+    return bits.astype(jnp.int64) if jax.enable_x64.value else padded(bits[..., None], 1)
+
+
+def _sizes(ends: jax.Array) -> jax.Array:
+    return jnp.diff(ends, prepend=jnp.zeros_like(ends[:1]))
 
 
 def _packed_along_n(scheme: Scheme, elements: jax.Array) -> jax.Array:

@@ -1,0 +1,136 @@
+"""The router of a mixture of experts."""
+
+import dataclasses
+import math
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+import jax_ascend as ja
+from jax_ascend.core.soc import Arch
+from jax_ascend.nn.methods.float_inputs import float_product
+from jax_ascend.nn.operands import (
+    choose_soc,
+    compiled_without_gradient,
+    current_arch,
+    float_array,
+    rounded,
+)
+from jax_ascend.numerics import exact
+
+_NORM_TYPES = {"softmax": 0, "sigmoid": 1}
+
+
+@dataclasses.dataclass(frozen=True)
+class Router:
+    """How tokens pick their experts.
+
+    Qwen3-MoE's is `Router(8)`. DeepSeek-V3's is
+    `Router(8, scoring="sigmoid", groups=8, top_groups=4, scale=2.5)`.
+
+    Attributes:
+      top_k: how many experts each token picks.
+      scoring: what turns logits into scores: "softmax" or "sigmoid".
+      renormalize: whether a token's weights are divided by their sum.
+      groups: the experts form this many equal runs, each scored by the sum of its best two.
+      top_groups: how many of them a token may pick from.
+      scale: multiplies the weights last.
+    """
+
+    top_k: int
+    _: dataclasses.KW_ONLY
+    scoring: Literal["softmax", "sigmoid"] = "softmax"
+    renormalize: bool = True
+    groups: int = 1
+    top_groups: int = 1
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.scoring not in _NORM_TYPES:
+            raise ValueError(f"`scoring` is {self.scoring!r}, but must be softmax or sigmoid.")
+
+
+class Routing(NamedTuple):
+    """Each token's picks, best first.
+
+    Attributes:
+      weights: `[..., top_k]`, what each expert's output is multiplied by.
+      experts: int32 `[..., top_k]`. In `moe`, a number that is no expert's adds nothing.
+    """
+
+    weights: jax.Array
+    experts: jax.Array
+
+
+def route(
+    x: Any, gate: Any, router: Router, *, bias: Any = None, soc: str | None = None
+) -> Routing:
+    """Picks experts with `moe_gating_top_k`, from the float32 logits `x @ gate`.
+
+    Args:
+      x: `[..., H]`. The weights that come back have its dtype.
+      gate: `[H, E]`.
+      router: the rule.
+      bias: `[E]`, DeepSeek's correction. It steers the choice, and is no part of the weights.
+      soc: the chip.
+
+    >>> routing = route(jnp.array([1.0, 0.0, 1.0]), jnp.eye(3), Router(2))
+    >>> routing.experts.tolist(), routing.weights.tolist()
+    ([0, 2], [0.5, 0.5])
+    """
+    x, gate = float_array("route", "x", x), float_array("route", "gate", gate)
+    if not isinstance(router, Router):
+        raise TypeError(f"route: `router` is {router!r}, but must be a Router such as Router(8).")
+    if gate.ndim != 2 or x.shape[-1:] != gate.shape[:1]:
+        raise ValueError(
+            f"route: `x` has shape {list(x.shape)} and `gate` has shape {list(gate.shape)}, but "
+            "they must be [..., H] and [H, E]. Transpose a gate that is stored as [E, H]."
+        )
+    bias = None if bias is None else float_array("route", "bias", bias)
+    return _route(router, choose_soc(soc), x, gate, bias)
+
+
+@compiled_without_gradient("nn.route", static=2)
+def _route(
+    router: Router, soc: str, x: jax.Array, gate: jax.Array, bias: jax.Array | None
+) -> Routing:
+    logits = float_product(x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), gate.T)
+    is_plain = router.scoring == "softmax" and router.groups == 1 and bias is None
+    with ja.use_soc(soc):
+        if is_plain and current_arch() == Arch.ASCEND310P:
+            weights, experts = _select_in_float16(router, logits)
+        else:
+            weights, experts = _select(router, logits, None if bias is None else exact.widen(bias))
+    shape = (*x.shape[:-1], router.top_k)
+    return Routing(rounded(weights, x.dtype).reshape(shape), experts.reshape(shape))
+
+
+def _select(router: Router, logits: jax.Array, bias: jax.Array | None) -> Routing:
+    # The operator always renormalises sigmoids, but it can also return them as they are.
+    wants_scores = router.scoring == "sigmoid" and not router.renormalize
+    weights, experts, scores = ja.moe_gating_top_k(
+        logits,
+        router.top_k,
+        bias=bias,
+        k_group=router.top_groups,
+        group_count=router.groups,
+        group_select_mode=1,
+        renorm=int(router.renormalize and router.scoring == "softmax"),
+        norm_type=_NORM_TYPES[router.scoring],
+        out_flag=wants_scores,
+        routed_scaling_factor=router.scale,
+    )
+    if wants_scores:
+        weights = exact.multiply(jnp.take_along_axis(scores, experts, 1), router.scale)
+    return Routing(weights, experts)
+
+
+def _select_in_float16(router: Router, logits: jax.Array) -> Routing:
+    """ascend310p has only the older operator, so the serving stack does the rest in torch."""
+    picked, experts, _ = ja.moe_gating_top_k_softmax(rounded(logits, "float16"), k=router.top_k)
+    weights = exact.widen(picked)
+    if router.renormalize:
+        total = exact.round_to(weights.sum(1, keepdims=True), jnp.float16)
+        weights = exact.round_to(exact.divide(weights, total), jnp.float16)
+    return Routing(exact.multiply(weights, router.scale), experts)
