@@ -1,0 +1,91 @@
+"""`clipped_swiglu`."""
+
+import math
+
+import jax
+
+from jax_ascend.calling import (
+    Arguments,
+    Operand,
+    Out,
+    Recipe,
+    Result,
+    dispatch,
+    each,
+    launch,
+    operator,
+)
+from jax_ascend.calling.domains import group_sizes
+from jax_ascend.core.checks import ACLNN, TILING, TORCH
+from jax_ascend.core.soc import Arch, Soc
+from jax_ascend.core.tiling import RowSplit
+from jax_ascend.kernels.gates import Clipping, Gate, gated
+from jax_ascend.ops.rules.gates import JOIN_HALVES, behind_gate, check_group_sizes
+from jax_ascend.ops.rules.moe import check_chip
+
+_MOST_GROUPS_ON_950 = 8192
+
+
+def _contract(soc: Soc, args: Arguments) -> Recipe:
+    x, is_950 = args.x, soc.arch == Arch.ASCEND950
+    axis = TORCH.axis("dim", args.dim, x)
+    check_chip(soc, Arch.A2, Arch.ASCEND950)
+    ACLNN.dtype(x, soc.floats)
+    TILING.multiple(x, args.dim, 2, "to split in halves", JOIN_HALVES)
+    if args.group_index:
+        most = _MOST_GROUPS_ON_950 if is_950 else None
+        check_group_sizes(args.group_index, takes_int32=False, most=most)
+    TILING.require(
+        not (is_950 and args.limit <= 0),
+        f"`limit` is {args.limit}, but must be positive",
+        "Pass a positive limit, or infinity for none",
+    )
+    leading = x.shape[:axis]
+    shape = (*leading, x.shape[axis] // 2, *x.shape[axis + 1 :])
+    results = behind_gate({"y": Result.values(shape, x.dtype)}, args, leading)
+    if x.is_empty:
+        return Recipe(results)
+    clipping = Clipping(args.limit, args.alpha, args.bias)
+    gate = Gate("even" if args.interleaved else "left", clipping)
+    split = RowSplit.balanced(math.prod(leading), soc.vector_cores)
+
+    def kernel(arrays: Arguments) -> jax.Array:
+        rows = arrays.x.reshape(*leading, -1)
+        return gated(rows, arrays.group_index, gate, split).reshape(shape)
+
+    steps = launch("ClippedSwiglu", x, args.group_index)
+    return Recipe(results, kernel, steps, domains={"group_index": group_sizes(split.rows)})
+
+
+@operator(_contract, "y", look_alikes=each(interleaved=(True, False)))
+def clipped_swiglu(
+    x: Operand[Out],
+    *,
+    group_index: Operand[Out] | None = None,
+    dim: int = -1,
+    alpha: float = 1.702,
+    limit: float = 7.0,
+    bias: float = 1.0,
+    interleaved: bool = True,
+    soc: str | None = None,
+) -> Out:
+    """`a * sigmoid(alpha * a) * (b + bias)`, with `a` capped at `limit` and `b` within `±limit`.
+
+    From A2 on. It is computed in float32 and rounded once. The axes from `dim` on form one row.
+
+    Args:
+      x: float16, bfloat16 or float32, with an even size along `dim`.
+      group_index: the number of rows in each group: int64, or also int32 while x64 is off. Rows
+        past their total are undefined on a chip, and zero here.
+      dim: the axis that is halved.
+      alpha: the gate's slope.
+      limit: positive on ascend950.
+      bias: see above.
+      interleaved: whether `a` and `b` are a row's even and odd elements, or else its two halves.
+      soc: the chip.
+
+    >>> import jax.numpy as jnp
+    >>> clipped_swiglu(jnp.array([[99.0, -50.0, 0.0, 1.0]]), limit=20.0).tolist()
+    [[-380.0, 0.0]]
+    """
+    return dispatch(clipped_swiglu, locals())

@@ -1,0 +1,164 @@
+"""`add_rms_norm_quant`."""
+
+import jax
+
+from jax_ascend.calling import (
+    Arguments,
+    DType,
+    Operand,
+    Out,
+    Recipe,
+    Result,
+    dispatch,
+    each,
+    launch,
+    operator,
+)
+from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH
+from jax_ascend.core.dtypes import FP8, HIFLOAT8
+from jax_ascend.core.soc import Arch, Soc
+from jax_ascend.core.spec import Spec
+from jax_ascend.core.tiling import RowSplit
+from jax_ascend.kernels.norm_quant import add_norm_and_quantize_statically
+from jax_ascend.numerics.variation import NORM_SUM
+from jax_ascend.ops.rules.moe import check_chip
+from jax_ascend.ops.rules.norms import NORMALISE_APART, USUAL_EPSILONS
+
+_WIDEST_BUFFERED_ON_A2 = 12224  # Approximate: the exact width is not published.
+_NARROWEST_ON_310P = 32
+
+
+def _contract(soc: Soc, args: Arguments) -> Recipe:
+    x, gamma, is_950 = args.x1, args.gamma, soc.arch == Arch.ASCEND950
+    dtype = "int8" if args.dst_type is None else args.dst_type
+    pairs = [(args.scales1, args.zero_points1), (args.scales2, args.zero_points2)]
+    TORCH.one_of("axis", args.axis, [-1], remedy="Pass -1. The scales run along `gamma`")
+    check_chip(soc, Arch.ASCEND310P, Arch.A2, Arch.ASCEND950)
+    ACLNN.dtype(x, soc.floats if is_950 else soc.half_floats)
+    for tensor in filter(None, (args.x2, gamma, args.beta)):
+        ACLNN.same_dtype(tensor, x)
+    for scales, zero_points in pairs:
+        _check_pair_dtypes(soc, x, scales, zero_points)
+    ACLNN.one_of("dst_type", dtype, ("int8", *FP8, HIFLOAT8) if is_950 else ["int8"])
+    _check_shapes(soc, args)
+
+    codes = Result.codes(x.shape, dtype).behind(NORM_SUM)
+    results = {
+        "y1": codes,
+        "y2": codes.defined_if(bool(args.scales2)),
+        "x": Result.values(x.shape, x.dtype),
+    }
+    if x.is_empty:
+        return Recipe(results)
+    TILING.require(
+        soc.arch != Arch.ASCEND310P or gamma.size >= _NARROWEST_ON_310P,
+        f"a row has {gamma.size} elements, but needs {_NARROWEST_ON_310P} or more",
+        NORMALISE_APART,
+    )
+    split = RowSplit.balanced(x.size // gamma.size, soc.vector_cores)
+    is_large = split.rows > soc.vector_cores or gamma.size > _WIDEST_BUFFERED_ON_A2
+    keeps_wide_sum = is_950 or (x.dtype == "bfloat16" and not args.beta and is_large)
+
+    def kernel(arrays: Arguments) -> dict[str, jax.Array]:
+        second = (arrays.scales2, arrays.zero_points2) if args.scales2 else (None, None)
+        y1, y2, total = add_norm_and_quantize_statically(
+            (arrays.x1, arrays.x2),
+            arrays.gamma,
+            arrays.beta,
+            [(arrays.scales1, arrays.zero_points1), second],
+            epsilon=args.epsilon,
+            rounds_sum=not keeps_wide_sum,
+            rounds_products=x.dtype == "float16" and not is_950,
+            dtype=dtype,
+            divides=args.div_mode,
+            split=split,
+        )
+        return {"y1": y1, "y2": y2, "x": total}
+
+    inputs = x, args.x2, gamma, args.beta, *pairs[0], *pairs[1]
+    return Recipe(results, kernel, launch("AddRmsNormQuant", *inputs, outputs=3))
+
+
+def _check_pair_dtypes(soc: Soc, x: Spec, scales: Spec | None, zero_points: Spec | None) -> None:
+    allowed = [("float32", "int32")] if x.dtype == "float16" else [(x.dtype, x.dtype)]
+    if soc.arch == Arch.ASCEND950:
+        allowed = [(x.dtype, x.dtype), ("float32", "float32")]
+        allowed += [("float32", "int32")] * (x.dtype != "float32")
+    when = f"for {x.dtype} input"
+    if scales:
+        ACLNN.dtype(scales, [first for first, _ in allowed], when)
+        allowed = [pair for pair in allowed if pair[0] == scales.dtype]
+        when += f" and {scales.dtype} scales"
+    if zero_points:
+        ACLNN.dtype(zero_points, [second for _, second in allowed], when)
+
+
+def _check_shapes(soc: Soc, args: Arguments) -> None:
+    x, gamma = args.x1, args.gamma
+    TILING.same_shape(args.x2, x)
+    TILING.rank(x, 1, MAX_RANK)
+    TILING.rank(gamma, 1, MAX_RANK)
+    TILING.shape(gamma, x.shape[-gamma.rank :], when="like the last axes of `x1`")
+    if args.beta:
+        TILING.same_shape(args.beta, gamma)
+    for scales in filter(None, (args.scales1, args.scales2)):
+        is_single = scales.size == 1 and args.beta
+        is_reshaped = scales.size == gamma.size and soc.arch == Arch.ASCEND950
+        if scales.shape != gamma.shape and (is_single or is_reshaped):
+            raise NotImplementedError(
+                f"add_rms_norm_quant: `{scales.name}` of shape {list(scales.shape)} is not "
+                f"implemented. Pass the scales and zero points with shape {list(gamma.shape)}."
+            )
+    for tensor in filter(None, (args.scales1, args.zero_points1, args.scales2, args.zero_points2)):
+        TILING.same_shape(tensor, gamma)
+
+
+@operator(_contract, "y1", "y2", "x", look_alikes=[*each(div_mode=(True, False)), *USUAL_EPSILONS])
+def add_rms_norm_quant(
+    x1: Operand[Out],
+    x2: Operand[Out],
+    gamma: Operand[Out],
+    scales1: Operand[Out],
+    zero_points1: Operand[Out] | None,
+    beta: Operand[Out] | None = None,
+    scales2: Operand[Out] | None = None,
+    zero_points2: Operand[Out] | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-6,
+    div_mode: bool = True,
+    dst_type: DType | None = None,
+    soc: str | None = None,
+) -> tuple[Out, Out, Out]:
+    """`add_rms_norm` plus `beta`, and then `quantize` with one or two sets of scales.
+
+    ascend910 lacks it. ascend950 rounds only the results. The other chips also round on the way,
+    and for bfloat16 on A2 and A3 where they do depends on the shape.
+
+    Args:
+      x1: float16 or bfloat16. ascend950 also takes float32.
+      x2: like `x1`.
+      gamma: shaped like the axes to normalise, which are the last ones. So are all that follow.
+      scales1: float32 for float16 input, and bfloat16 for bfloat16. ascend950 takes float32 or the
+        input's dtype.
+      zero_points1: int32 with float32 scales, and otherwise like the scales. ascend950 also takes
+        float32 with float32 scales, and only that for float32 input.
+      beta: of the input's dtype.
+      scales2: for `y2`. Without them `y2` is undefined on a chip, and unscaled here.
+      zero_points2: likewise.
+      axis: must be -1.
+      epsilon: added to the mean square.
+      div_mode: whether to divide by the scales, or else to multiply.
+      dst_type: int8. ascend950 also has FP8 and hifloat8.
+      soc: the chip.
+
+    Returns:
+      The codes `y1` and `y2`, and the sum `x`.
+
+    >>> import jax.numpy as jnp
+    >>> x, ones = jnp.array([[1.0, -1.0]]), jnp.ones(2)
+    >>> y1, _, total = add_rms_norm_quant(x, x, ones, ones / 100, None)
+    >>> y1.tolist(), total.tolist()
+    ([[100, -100]], [[2.0, -2.0]])
+    """
+    return dispatch(add_rms_norm_quant, locals())
