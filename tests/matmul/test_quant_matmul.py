@@ -124,16 +124,28 @@ def test_a_nan_scale_spoils_its_row_but_a_spare_slot_is_unused():
     assert np.isnan(np.asarray(y, F32)).any(axis=1).tolist() == [True] + [False] * (M - 1)
 
 
-def with_mx_scales(row_code, column_code):
-    arguments = FORMS["fp8 by fp4"]
+def with_mx_scales(row_code, column_code, arguments=FORMS["fp8 by fp4"]):
     codes = {"pertoken_scale": row_code, "scale": column_code}
     return arguments | {name: np.full_like(arguments[name], code) for name, code in codes.items()}
 
 
-@pytest.mark.parametrize("codes", [(10, 250), (250, 10)])
-def test_huge_and_tiny_mx_scales_cancel(codes):
-    arguments = with_mx_scales(*codes)
-    assert_same(ja.quant_matmul(**arguments), oracle.quant_matmul(**arguments))
+@pytest.mark.parametrize(("rows", "depth"), [(1, 8), (256, 16), (M, K)])
+def test_huge_and_tiny_mx_scales_cancel(rows, depth):
+    """XLA would fold the constant of a decoder into the scale of a short row, and overflow."""
+    operands = small(E4M3, rows, depth), words(np.uint8, depth // 2, N)
+    arguments = call(*operands, "bfloat16", x2_dtype=E2M1, **mx(rows, depth, N))
+    for codes in ((10, 250), (250, 10)):
+        extreme = with_mx_scales(*codes, arguments)
+        assert_same(ja.quant_matmul(**extreme), oracle.quant_matmul(**extreme))
+
+
+def test_a_subnormal_scale_or_result_is_a_known_difference():
+    """A chip keeps them."""
+    arguments = FORMS["fp8"] | {"bias": np.zeros(N, F32)}
+    for scale, row_scale in ((1e-39, 1e10), (1e-21, 1e-21)):
+        tiny = {"scale": np.full(N, scale, F32), "pertoken_scale": np.full(M, row_scale, F32)}
+        assert oracle.quant_matmul(**arguments | tiny).any()
+        assert not np.asarray(ja.quant_matmul(**arguments | tiny)).any()
 
 
 def test_an_mx_element_that_its_own_scale_takes_out_of_float32_is_a_known_difference():

@@ -47,6 +47,15 @@ def test_the_expanded_weight_has_the_oracles_bits(name):
     assert_same(ja.weight_quant_batchmatmul(x, **arguments), want)
 
 
+def test_a_subnormal_bfloat16_weight_is_a_known_difference():
+    """A chip keeps it."""
+    dtype, arguments = EXPANSIONS["rounded twice"]
+    arguments = arguments | {"antiquant_scale": np.full(N, 1e-39, dtype)}
+    x = np.eye(K, dtype=dtype)
+    assert oracle.weight_quant_batchmatmul(x, **arguments).astype(F32).any()
+    assert not np.asarray(ja.weight_quant_batchmatmul(x, **arguments), F32).any()
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

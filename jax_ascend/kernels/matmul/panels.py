@@ -21,6 +21,7 @@ from jax_ascend.kernels.matmul.storage import Index, Span, Storage, divided
 from jax_ascend.numerics.xla_hints import materialised
 
 FEW_ROWS = 64
+_SMALL_WEIGHT = 1 << 16  # In elements. Any way to multiply by it is fast enough.
 _PIECE_BYTES = 1 << 21
 _SINGLE_ROW_BAND = 512  # A single row stores only an eighth of its band, as partial sums.
 _ALIGNMENT = 128  # Words, tiles and MX blocks all start at multiples of this.
@@ -44,7 +45,7 @@ class Panel:
     Attributes:
       array: the whole weight, or with `expert` a stack of weights.
       columns: the ones that belong to the panel.
-      band: how many rows to read at a time, or `None` for all.
+      band: how many rows a CPU reads at a time. `None` means one plain product.
     """
 
     storage: Storage
@@ -59,6 +60,7 @@ class Panel:
 
     @property
     def _lanes(self) -> int:
+        """How many planes a block has."""
         return self.storage.lanes(self.array) if self.band else 1
 
     def part_of(self, table: jax.Array, rows: Span) -> jax.Array:
@@ -74,9 +76,7 @@ class Panel:
 
         def term(band: Span) -> jax.Array:
             words = self.storage.block(self.array, self.expert, band, self.columns)
-            block = (
-                self.storage.planes(words) if self.band else self.storage.elements(words)[:, None]
-            )
+            block = self.storage.planes(words, lanes)
             if expansion:
                 block = self._expanded(block, band, expansion)
             part = take(x, band, -1)
@@ -108,11 +108,13 @@ def by_panels(
 ) -> jax.Array:
     """`sums(weight)`, where no column depends on another. No band splits a group of rows."""
     (depth, width), rows = weight.storage.shape(weight.array), math.prod(x.shape[:-1])
-    size = _PIECE_BYTES // (1 if rows == 1 else x.itemsize)
     splits_words = group_size % weight.storage.lanes(weight.array)
-    if rows > FEW_ROWS or depth * width <= size or splits_words or may_be_sharded(weight.array):
+    is_worthwhile = rows <= FEW_ROWS and depth * width > _SMALL_WEIGHT
+    # A slice of a sharded weight would gather all of it.
+    if not is_worthwhile or splits_words or may_be_sharded(weight.array):
         return sums(weight)
 
+    size = _PIECE_BYTES // (1 if rows == 1 else x.itemsize)
     if weight.storage.is_by_columns:
         band, step = depth, _aligned(size // depth, _ALIGNMENT)
     else:

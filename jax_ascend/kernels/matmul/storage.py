@@ -14,6 +14,7 @@ from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.numerics import exact, packing
 from jax_ascend.numerics.bits import FRACTION_BITS, from_bits, to_bits
 from jax_ascend.numerics.codecs import CODECS, INTEGERS
+from jax_ascend.numerics.xla_hints import opaque
 
 T = TypeVar("T")
 Index = int | jax.Array
@@ -64,12 +65,13 @@ class Storage:
         """The int8 or float32 values of an untiled array, one per element, in the array's order."""
         return self._decoded(array, self._oriented(-2, -1)[self.packed_axis])
 
-    def planes(self, words: jax.Array) -> jax.Array:
-        """The `elements` of a matrix as `[rows, lanes, words]`, a plane for each place in a word.
+    def planes(self, words: jax.Array, lanes: int) -> jax.Array:
+        """The `elements` of a matrix as `[rows, lanes, -1]`: one plane, or one for each of `lanes`.
 
-        A loop that writes them so is vectorised. One that puts neighbours side by side is not.
+        A CPU vectorises the loop that writes a plane for each place in a word, but not one that
+        puts neighbours side by side.
         """
-        if self.lanes(words) == 1:
+        if lanes == 1:
             return self.elements(words)[:, None]
         return self._decoded(words[:, None], 1)
 
@@ -100,7 +102,8 @@ class Storage:
         codes = packing.unpack(words, "int4" if words.itemsize == 4 else self.dtype, packed_axis)
         if self.is_integer:
             return INTEGERS[self.dtype].extend(codes).astype(jnp.int8)
-        return CODECS[self.dtype].decode(codes)
+        # XLA would fold the decoder's constant factor into a scale, which could then overflow.
+        return opaque(CODECS[self.dtype].decode(codes))
 
     def _per_word(self, array: jax.Array) -> tuple[int, int]:
         """How many rows and columns of the matrix a word covers."""
@@ -137,7 +140,9 @@ def _cut(array: jax.Array, matrix: Index | None, spans: list[Span]) -> jax.Array
     indices = [jnp.asarray(start, jnp.int32) for start in starts]
     if jnp.issubdtype(array.dtype, jnp.floating):
         if lengths != array.shape:  # Or XLA hoists the bitcast out of a loop, as a whole copy.
-            array, indices = lax.optimization_barrier((array, indices))
+            array, indices = lax.platform_dependent(
+                (array, indices), cpu=lax.optimization_barrier, default=lambda same: same
+            )
         array = to_bits(array)
     block = lax.dynamic_slice(array, indices, lengths, allow_negative_indices=False)
     return block if matrix is None else block[0]
