@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jax_ascend.kernels.grouped import Experts, Groups, over_groups, picked
+from jax_ascend.kernels.grouped import Experts, Groups, by_rows
 from jax_ascend.kernels.matmul import Product
 from jax_ascend.kernels.mx import MxQuantizer
 from jax_ascend.kernels.row_scalings import PeakScaling, quantize_rows
@@ -26,15 +26,14 @@ def gate_and_quantize(
     `smooth`, is rounded to `product.output` and quantised.
     """
 
-    def gated(expert: jax.Array, x: jax.Array, row_scale: jax.Array) -> jax.Array:
-        weight, index = picked(experts, expert)
-        a, b = jnp.split(product.unrounded(x, weight, row_scale, index), 2, 1)
+    def gated(halves: jax.Array, expert: jax.Array) -> jax.Array:
+        a, b = jnp.split(halves, 2, 1)
         values = SIGMOID.vary(exact.multiply(exponential.gate(a), b))
         if smooth is not None:
             values = exact.multiply(values, smooth[expert])
         return exact.narrow(values, jnp.dtype(product.output))
 
-    values = over_groups(gated, groups, x, row_scale)
+    values = by_rows(product, groups, experts, x, row_scale, gated)
     if isinstance(quantizer, MxQuantizer):
         return quantizer(values)
     return quantize_rows(quantizer, lambda stored: stored, values)

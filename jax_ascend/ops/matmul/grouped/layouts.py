@@ -1,11 +1,12 @@
 """The ways in which `grouped_matmul` pairs rows with weights."""
 
 import enum
+import math
 
 from jax_ascend.calling import Arguments
 from jax_ascend.core.checks import ACLNN, TORCH
 from jax_ascend.core.soc import Arch
-from jax_ascend.ops.matmul import grouped_rules as rules
+from jax_ascend.ops.matmul.grouped import rules
 from jax_ascend.ops.matmul.operands import Matrix, require_extent
 
 _NO_GROUPS, _BY_ROWS, _BY_DEPTH = -1, 0, 2
@@ -94,6 +95,16 @@ def check_lists(layout: Layout, args: Arguments, tables: list[str]) -> None:
             ACLNN.same_dtype(tensor, first)
             if layout == Layout.LISTED:
                 ACLNN.same_shape(tensor, first)
+
+
+def check_tuning(args: Arguments) -> None:
+    rows = sum(math.prod(x.shape[:-1]) for x in args.x)
+    expected = args.tuning_config[0] if args.tuning_config else 0
+    ACLNN.require(
+        0 <= expected <= rows,
+        f"`tuning_config` expects {expected} rows for each expert, but must expect 0 to {rows}",
+        "Leave it out, which changes no result",
+    )
 
 
 def pair_operands(

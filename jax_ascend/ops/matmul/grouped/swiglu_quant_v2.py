@@ -26,10 +26,10 @@ from jax_ascend.kernels.mx import MxQuantizer
 from jax_ascend.kernels.row_scalings import PeakScaling
 from jax_ascend.kernels.scaling import Target
 from jax_ascend.numerics.codecs import CODECS
-from jax_ascend.ops.matmul import grouped_rules as rules
-from jax_ascend.ops.matmul import grouped_swiglu_forms as forms
 from jax_ascend.ops.matmul.forms import FROM_A2, B, F, Form, H, Mix, find_form
-from jax_ascend.ops.matmul.grouped_swiglu_results import ROUNDING_TWICE, Gated
+from jax_ascend.ops.matmul.grouped import rules
+from jax_ascend.ops.matmul.grouped import swiglu_forms as forms
+from jax_ascend.ops.matmul.grouped.swiglu_results import ROUNDING_TWICE, Gated
 from jax_ascend.ops.matmul.operands import logical_dtype, operand_dtype, require_shape, weight_dtype
 from jax_ascend.ops.matmul.scale_words import as_words
 from jax_ascend.ops.rules.mx import floor_or_ceiling
@@ -88,7 +88,8 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
 
     inputs = args.x, *args.weight, *scales, args.x_scale, args.group_list
     steps = launch("GroupedMatmulSwigluQuantV2", *inputs, outputs=2)
-    return Recipe(gated.results(), kernel, steps, as_stored=("weight",))
+    domains = gated.grouping.domains(scales[0], args.x_scale)
+    return Recipe(gated.results(), kernel, steps, as_stored=("weight",), domains=domains)
 
 
 def _quantizer(form: Form, dtype: str) -> PeakScaling | MxQuantizer:

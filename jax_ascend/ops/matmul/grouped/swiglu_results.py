@@ -12,8 +12,8 @@ from jax_ascend.kernels.row_scalings import PeakScaling
 from jax_ascend.kernels.scaling import Target
 from jax_ascend.numerics.variation import PRODUCT_SUM, SIGMOID
 from jax_ascend.ops.matmul.forms import Form
-from jax_ascend.ops.matmul.grouped_rules import Grouping, common_storage
-from jax_ascend.ops.matmul.grouped_swiglu_forms import Operands
+from jax_ascend.ops.matmul.grouped.rules import Grouping, common_storage
+from jax_ascend.ops.matmul.grouped.swiglu_forms import Operands
 from jax_ascend.ops.rules.mx import mx_results
 
 ROUNDING_TWICE = PeakScaling(Target("int8", 127), "a / Q", "x * (1 / scale)", through_float16=True)
@@ -37,7 +37,7 @@ class Gated:
             y, scale = Result.codes(shape, self.quantizer.target.dtype), Result.scale(shape[:1])
         steps = (PRODUCT_SUM, SIGMOID) if self._product.has_free_sum else (SIGMOID,)
         return {
-            name: result.behind(*steps).defined_where(self._grouping.defined_rows)
+            name: result.behind(*steps).defined_where(self.grouping.defined_rows)
             for name, result in (("y", y), ("scale", scale))
         }
 
@@ -49,14 +49,14 @@ class Gated:
         codes = read([weight.codes for weight in stored])
         listed = [weight._replace(codes=c) for weight, c in zip(stored, codes, strict=True)]
         experts = listed[0] if self.operands.is_stacked else listed
-        groups = self._grouping.groups(arrays)
+        groups = self.grouping.groups(arrays)
         y, scale = gate_and_quantize(
             self._product, self.quantizer, groups, experts, arrays.x, arrays.x_scale, smooth
         )
         return {"y": y, "scale": scale}
 
     @property
-    def _grouping(self) -> Grouping:
+    def grouping(self) -> Grouping:
         return Grouping(self.list_type, self.operands.x.rows)
 
     @property

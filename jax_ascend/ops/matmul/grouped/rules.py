@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import jax
 
 from jax_ascend.calling import Arguments
+from jax_ascend.calling.domains import Domain, group_ends, group_sizes
 from jax_ascend.core.checks import ACLNN, TORCH, Shape
 from jax_ascend.core.dtypes import E2M1, count_dtype
 from jax_ascend.core.spec import Spec
@@ -13,6 +14,7 @@ from jax_ascend.kernels.grouped import Groups, ListType
 from jax_ascend.kernels.groups import is_in_a_group
 from jax_ascend.kernels.matmul import Storage
 from jax_ascend.ops.matmul.operands import Matrix, require_shape
+from jax_ascend.ops.matmul.scale_words import scale_domains
 from jax_ascend.ops.rules.mx import paired_shape
 
 MAX_GROUPS = 1024
@@ -33,13 +35,21 @@ class Grouping:
     def defined_rows(self, arrays: Arguments) -> jax.Array:
         return is_in_a_group(self.groups(arrays).ends, (self.row_count,))
 
+    def domains(self, *scales: Spec | None) -> dict[str, Domain]:
+        """For `Recipe.domains`: valid values of the group list and of `scales`."""
+        draw = group_ends if self.list_type == ListType.ENDS else group_sizes
+        return {"group_list": draw(self.row_count), **scale_domains(*scales)}
+
 
 def check_group_list(
     group_list: Spec, list_type: int, expert_count: int | None, may_be_short: bool = False
 ) -> None:
     """Checks all but the values, which a device never looks at either."""
-    remedy = f"Convert it to {count_dtype()}"
-    ACLNN.dtype(group_list, dict.fromkeys(["int64", count_dtype()]), remedy=remedy)
+    ACLNN.require(
+        group_list.dtype in ("int64", count_dtype()),
+        f"`group_list` has dtype {group_list.dtype}, but must be int64, or int32 while x64 is off",
+        "Convert it with `astype(int)`",
+    )
     entry = (2,) if list_type == ListType.EXPERTS_AND_SIZES else ()
     content = ("the row at which it ends", "its size", "its expert and its size")[list_type]
     ACLNN.require(

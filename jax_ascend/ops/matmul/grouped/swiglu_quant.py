@@ -18,10 +18,10 @@ from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.grouped import ListType
 from jax_ascend.kernels.matmul import Weight
-from jax_ascend.ops.matmul import grouped_rules as rules
-from jax_ascend.ops.matmul import grouped_swiglu_forms as forms
 from jax_ascend.ops.matmul.forms import ON_A2, F, Mix, find_form
-from jax_ascend.ops.matmul.grouped_swiglu_results import ROUNDING_TWICE, Gated
+from jax_ascend.ops.matmul.grouped import rules
+from jax_ascend.ops.matmul.grouped import swiglu_forms as forms
+from jax_ascend.ops.matmul.grouped.swiglu_results import ROUNDING_TWICE, Gated
 from jax_ascend.ops.matmul.operands import operand_dtype
 from jax_ascend.ops.matmul.scale_words import as_words
 
@@ -54,7 +54,8 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
 
     inputs = args.x, args.weight, args.group_list, scale, args.x_scale
     steps = launch("GroupedMatmulSwigluQuant", *inputs, outputs=2)
-    return Recipe(results, kernel, steps, as_stored=("weight",))
+    domains = gated.grouping.domains(scale)
+    return Recipe(results, kernel, steps, as_stored=("weight",), domains=domains)
 
 
 @operator(

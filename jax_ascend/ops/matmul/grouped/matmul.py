@@ -1,6 +1,5 @@
 """`grouped_matmul`."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,18 +20,17 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
+from jax_ascend.calling.domains import Domain
 from jax_ascend.core.checks import ACLNN, Shape
 from jax_ascend.core.movement import bit_for_bit
 from jax_ascend.core.soc import Soc
 from jax_ascend.kernels import grouped
 from jax_ascend.kernels.matmul import Sum, Weight
 from jax_ascend.numerics.variation import PRODUCT_SUM
-from jax_ascend.ops.matmul import grouped_forms as forms
-from jax_ascend.ops.matmul import grouped_layouts as layouts
-from jax_ascend.ops.matmul import grouped_rules as rules
 from jax_ascend.ops.matmul.forms import FROM_310P, Form
-from jax_ascend.ops.matmul.grouped_layouts import Layout
-from jax_ascend.ops.matmul.grouped_scales import Part, check_scales
+from jax_ascend.ops.matmul.grouped import forms, layouts, rules
+from jax_ascend.ops.matmul.grouped.layouts import Layout
+from jax_ascend.ops.matmul.grouped.scales import Part, check_scales
 from jax_ascend.ops.matmul.scale_words import as_words
 
 # The arguments that hold the weight's scale, offset and bias, where the call uses them.
@@ -59,6 +57,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         row_scale = args.per_token_scale and args.per_token_scale[0]
         parts.append(Part(x, weight, row_scale, scale and as_words(scale), offset, bias))
         check_scales(arch, form, output, parts[-1])
+    layouts.check_tuning(args)
 
     if form.sum == Sum.RUNNING:  # The bias only makes up for splitting the rows, as A2 does.
         tables = *tables[:2], None
@@ -93,7 +92,9 @@ def _one_by_one(
 
     joined: list[Shape] = [(sum(shape[0] for shape in shapes), shapes[0][-1])]
     returned = joined if layout == Layout.JOINED else shapes
-    return _recipe([Result.values(s, output).behind(PRODUCT_SUM) for s in returned], kernel, args)
+    return _recipe(
+        [Result.values(s, output).behind(PRODUCT_SUM) for s in returned], kernel, args, {}
+    )
 
 
 def _in_groups(
@@ -109,7 +110,9 @@ def _in_groups(
             return [grouped.along_depth(product, cuts.groups(arrays), arrays.x[0], dense)]
 
         y = Result.values((*args.group_list.shape, x.rows, weight.columns), output)
-        return _recipe([y.behind(PRODUCT_SUM)], along_k if x.columns else None, args)
+        return _recipe(
+            [y.behind(PRODUCT_SUM)], along_k if x.columns else None, args, cuts.domains()
+        )
 
     storage, read = rules.common_storage([part.weight for part in parts])
     product = form.product(x.dense, storage, output, parts[0].group_size)
@@ -127,23 +130,23 @@ def _in_groups(
 
     y = (Result.codes if output == "int8" else Result.values)((x.rows, weight.columns), output)
     y = y.behind(PRODUCT_SUM) if product.has_free_sum else y
-    return _recipe([y.defined_where(grouping.defined_rows)], kernel, args, notes)
+    domains = grouping.domains(parts[0].scale, parts[0].row_scale)
+    return _recipe([y.defined_where(grouping.defined_rows)], kernel, args, domains, notes)
 
 
 def _recipe(
-    y: list[Result], kernel: Kernel | None, args: Arguments, notes: Sequence[str] = ()
+    y: list[Result],
+    kernel: Kernel | None,
+    args: Arguments,
+    domains: dict[str, Domain],
+    notes: Sequence[str] = (),
 ) -> Recipe:
-    rows = sum(math.prod(x.shape[:-1]) for x in args.x)
-    expected = args.tuning_config[0] if args.tuning_config else 0
-    ACLNN.require(
-        0 <= expected <= rows,
-        f"`tuning_config` expects {expected} rows for each expert, but must expect 0 to {rows}",
-        "Leave it out, which changes no result",
-    )
     if kernel is None or all(result.spec.is_empty for result in y):
         return Recipe({"y": y})
     steps = launch("GroupedMatmul", *args.x, *args.weight, args.group_list, outputs=len(y))
-    return Recipe({"y": y}, kernel, steps, notes=tuple(notes), as_stored=("weight",))
+    return Recipe(
+        {"y": y}, kernel, steps, notes=tuple(notes), as_stored=("weight",), domains=domains
+    )
 
 
 @operator(

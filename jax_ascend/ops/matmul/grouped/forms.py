@@ -6,7 +6,6 @@ from jax_ascend.core.dtypes import E1M2, E2M1, E8M0, FP8, HIFLOAT8
 from jax_ascend.core.soc import Arch
 from jax_ascend.kernels.grouped import ListType
 from jax_ascend.kernels.matmul import Bias, Epilogue, Sum
-from jax_ascend.ops.matmul import grouped_rules as rules
 from jax_ascend.ops.matmul import operands
 from jax_ascend.ops.matmul.forms import (
     ABSENT,
@@ -29,7 +28,8 @@ from jax_ascend.ops.matmul.forms import (
     Mix,
     find_form,
 )
-from jax_ascend.ops.matmul.grouped_layouts import Layout
+from jax_ascend.ops.matmul.grouped import rules
+from jax_ascend.ops.matmul.grouped.layouts import Layout
 from jax_ascend.ops.matmul.scale_words import as_words
 
 FLOAT, SUMS = "unquantised operands", "an int32 result"

@@ -10,7 +10,6 @@ from jax_ascend.core.dtypes import E2M1, E8M0, FP8, HIFLOAT8
 from jax_ascend.core.soc import Arch
 from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.matmul import Bias, Epilogue, Sum
-from jax_ascend.ops.matmul import grouped_rules as rules
 from jax_ascend.ops.matmul.forms import (
     FP4_PAIR,
     FP8_PAIRS,
@@ -26,7 +25,8 @@ from jax_ascend.ops.matmul.forms import (
     Form,
     H,
 )
-from jax_ascend.ops.matmul.grouped_rules import PER_COLUMN, PER_ROW
+from jax_ascend.ops.matmul.grouped import rules
+from jax_ascend.ops.matmul.grouped.rules import PER_COLUMN, PER_ROW
 from jax_ascend.ops.matmul.operands import MAX_EXTENT, Matrix, require_shape
 
 W8A8, W4A8, W4A4 = "int8 by int8", "int8 by int4", "int4 by int4"

@@ -8,10 +8,9 @@ from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.matmul.sums import SQUARE_BLOCK
 from jax_ascend.kernels.mx_blocks import BLOCK_SIZE as MX_BLOCK
-from jax_ascend.ops.matmul import grouped_forms as forms
-from jax_ascend.ops.matmul import grouped_rules as rules
 from jax_ascend.ops.matmul.forms import F, Form, H
-from jax_ascend.ops.matmul.grouped_rules import PER_COLUMN, PER_ROW
+from jax_ascend.ops.matmul.grouped import forms, rules
+from jax_ascend.ops.matmul.grouped.rules import PER_COLUMN, PER_ROW
 from jax_ascend.ops.matmul.operands import Matrix, require_shape
 
 _W4A8_SLICE, _W4A8_MAX_DEPTH = 256, 18432

@@ -1,0 +1,1 @@
+"""Products in which each expert multiplies its own group of rows."""
