@@ -8,7 +8,16 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from jax_ascend.core.dtypes import DTYPES, E1M2, E2M1, TORCH_NPU_BASE
-from jax_ascend.torch_npu import aten, backend, format_cast, operators, runtime, testing
+from jax_ascend.torch_npu import (
+    aten,
+    backend,
+    cpu_kernels,
+    format_cast,
+    operators,
+    patches,
+    runtime,
+    testing,
+)
 
 _CONSTANT_NAMES = {E2M1: "float4_e2m1fn_x2", E1M2: "float4_e1m2fn_x2"}
 # These raise only when called, because transformers imports them whenever it finds a torch_npu.
@@ -21,27 +30,20 @@ class MissingError(AttributeError, NotImplementedError):
 
 def register() -> None:
     backend.register_device(runtime)
-    aten.register()
-    ops = operators.register()
+    cpu_kernels.register(taken=aten.register())
+    patches.apply()
     constants = {
         _CONSTANT_NAMES.get(name, name): TORCH_NPU_BASE + info.acl_code
         for name, info in DTYPES.items()
     }
-
-    def missing(name: str, /, *args: Any, **kwargs: Any) -> NoReturn:
-        raise MissingError(
-            f"torch_npu.{name} is not implemented by jax_ascend's stand-in. Supply it yourself by "
-            f"assigning to that name. The operators here are {', '.join(sorted(ops))}."
-        )
-
     _add_module(
         "torch_npu",
-        **ops,
+        **operators.define_all(),
         **constants,
-        **{name: functools.partial(missing, name) for name in _PLACEHOLDERS},
+        **{name: functools.partial(_missing, name) for name in _PLACEHOLDERS},
         **_members(format_cast, ["Format", "get_npu_format"]),
         npu=runtime,
-        __getattr__=missing,
+        __getattr__=_declared_later,
     )
     sys.modules["torch_npu.npu"] = runtime
     _add_module("torch_npu.testing")
@@ -49,6 +51,18 @@ def register() -> None:
     _add_module(
         "torch_npu.testing.common_utils",
         **_members(testing, ["SupportedDevices", "create_common_tensor", "get_npu_device"]),
+    )
+
+
+def _declared_later(name: str) -> Any:
+    return operators.define_all().get(name) or _missing(name)
+
+
+def _missing(name: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+    known = ", ".join(sorted(operators.define_all()))
+    raise MissingError(
+        f"torch_npu.{name} is not implemented by jax_ascend's stand-in. Supply it yourself by "
+        f"assigning to that name. The operators here are {known}."
     )
 
 

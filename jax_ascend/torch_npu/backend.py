@@ -1,31 +1,39 @@
 """All that the stand-in needs of torch's experimental and private APIs."""
 
 import contextlib
+import ctypes
 import functools
 import operator
+import threading
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.utils.backend_registration
 
 TESTED_TORCH = "2.13.0"
 DEVICE_TYPE = "npu"
+DEVICE_KEY, AUTOGRAD_KEY = "PrivateUse1", "AutogradPrivateUse1"  # The dispatcher's names for it.
 
 _NEEDED = (
     "utils.backend_registration._setup_privateuseone_for_python_backend",
-    "Tensor._make_wrapper_subclass",
     "library.Library.fallback",
+    "UntypedStorage._swap_data_ptr_",
     "_C._AutoDispatchBelowAutograd",
-    "_C._disabled_torch_function_impl",
+    "autograd._engine_run_backward",
+    "_C._acc.DeviceGuard",
+    "_C._acc.create_empty_tensor",
+    "_C._construct_storage_from_data_pointer",
+    "_C._dispatch_get_registrations_for_dispatch_key",
     "_C._get_privateuse1_backend_name",
     "_C._set_conj",
     "_C._set_neg",
-    "_utils._rebuild_device_tensor_from_cpu_tensor",
 )
+_CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+_raise_if_pending = ctypes.pythonapi.PyErr_Occurred  # ctypes raises it after any such call.
+_set_aside = threading.local()
 
-Wrapper = TypeVar("Wrapper", bound=torch.Tensor)
 Kernel = Callable[..., Any]
 Op = Any  # An overload, such as `torch.ops.aten.exp.out`.
 
@@ -50,55 +58,64 @@ def check_torch() -> None:
 
 def register_device(module: ModuleType) -> None:
     """Adds the device type, `Tensor.npu` and its like, and `module` as `torch.npu`."""
-    torch.utils.backend_registration._setup_privateuseone_for_python_backend(DEVICE_TYPE, module)
+    guard = type("DeviceGuard", (torch._C._acc.DeviceGuard,), {"type_": _device_type})()
+    setup = torch.utils.backend_registration._setup_privateuseone_for_python_backend
+    setup(DEVICE_TYPE, module, device_guard=guard)
+    wrap(torch.autograd, "_engine_run_backward", _run_backward)
+
+
+def _device_type(guard: Any) -> Any:
+    """torch also calls this while a hook's exception is pending, and aborts if the call fails.
+
+    Any call fails then, so the exception is set aside for `_run_backward`.
+    """
+    try:
+        _raise_if_pending()
+    except BaseException as error:
+        _set_aside.error = error
+    return torch._C._autograd.DeviceType.PrivateUse1
+
+
+def _run_backward(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """Stays on the caller's thread, as for CPU tensors."""
+    try:
+        with torch.autograd.set_multithreading_enabled(False):
+            return original(*args, **kwargs)
+    except SystemError as error:
+        raise vars(_set_aside).pop("error", error) from None
+
+
+def wrap(owner: object, name: str, replacement: Callable[..., Any]) -> None:
+    """Replaces a function of torch's. `replacement` gets the original, and then the arguments."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return replacement(original, *args, **kwargs)
+
+    setattr(owner, name, function)
 
 
 @functools.cache  # torch drops a library's registrations along with the object.
-def library(namespace: str, kind: str) -> torch.library.Library:
+def library(namespace: str, kind: str = "FRAGMENT") -> torch.library.Library:
     return torch.library.Library(namespace, kind)
 
 
-def register_device_kernel(name: str, kernel: Kernel) -> None:
-    library("aten", "IMPL").impl(name, kernel, "PrivateUse1")
+def aten_names(key: str) -> set[str]:
+    """The overloads of torch's own that have a kernel for the dispatch key, as `exp.out`."""
+    names = torch._C._dispatch_get_registrations_for_dispatch_key(key)
+    return {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
 
 
-def register_device_fallback(kernel: Kernel) -> None:
-    """`kernel(op, *args, **kwargs)` gets the calls that name the device but hold no wrapper."""
-    library("_", "IMPL").fallback(kernel, "PrivateUse1")
+def find_op(namespace: str, name: str) -> Op:
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
 
 
-def new_wrapper(cls: type[Wrapper], like: torch.Tensor) -> Wrapper:
-    """A tensor without memory that reports the device, and in all else is as `like` is."""
-    wrapper = torch.Tensor._make_wrapper_subclass(
-        cls,
-        like.shape,
-        strides=like.stride(),
-        storage_offset=like.storage_offset(),
-        dtype=like.dtype,
-        device=torch.device(DEVICE_TYPE, 0),
-    )
-    torch._C._set_conj(wrapper, like.is_conj())
-    torch._C._set_neg(wrapper, like.is_neg())
-    return wrapper
-
-
-def set_metadata(wrapper: torch.Tensor, source: torch.Tensor) -> None:
-    """torch's own `wrapper.data = source`, which leaves Python attributes as they are."""
-    torch._C.TensorBase.data.__set__(wrapper, source)  # type: ignore[attr-defined]
-
-
-def no_torch_function() -> Any:
-    return torch._C._disabled_torch_function_impl
-
-
-def below_autograd() -> contextlib.AbstractContextManager[None]:
-    return torch._C._AutoDispatchBelowAutograd()
-
-
-def pickled(values: torch.Tensor, like: torch.Tensor) -> tuple[Any, ...]:
-    """Pickles CPU `values` for `like`'s device, in a form that `weights_only` accepts."""
-    rebuild = torch._utils._rebuild_device_tensor_from_cpu_tensor
-    return rebuild, (values, like.dtype, str(like.device), like.requires_grad)
+def aten_schema(name: str) -> torch.FunctionSchema:
+    """The schema of one of `aten_names`, without the cost of making its `Op`."""
+    packet, _, overload = name.partition(".")
+    return torch._C._get_schema(f"aten::{packet}", overload)
 
 
 def schema(op: Op) -> torch.FunctionSchema:
@@ -113,3 +130,49 @@ def by_name(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, 
         else kwargs.get(argument.name, argument.default_value)
         for i, argument in enumerate(schema(op).arguments)
     }
+
+
+def run_cpu_kernel(op: Op, /, *args: Any, **kwargs: Any) -> Any:
+    """Gives device tensors to a CPU kernel, which must touch only their metadata."""
+    return op.redispatch(_CPU_KEYS, *args, **kwargs)
+
+
+def is_in_torch_func() -> bool:
+    return torch._C._are_functorch_transforms_active()
+
+
+def below_autograd() -> contextlib.AbstractContextManager[None]:
+    return torch._C._AutoDispatchBelowAutograd()
+
+
+def borrowed_storage(owner: torch.UntypedStorage, device: torch.device) -> Any:
+    """`owner`'s memory, reported as on `device`. It is valid only while `owner` keeps it."""
+    return torch._C._construct_storage_from_data_pointer(owner.data_ptr(), device, owner.nbytes())
+
+
+def repoint(storage: torch.UntypedStorage, owner: torch.UntypedStorage) -> None:
+    """Makes a borrowed storage, and so each of its tensors, follow an owner that was resized."""
+    for source in (torch.UntypedStorage(0), owner):  # A swap needs equal sizes, or an empty side.
+        storage._swap_data_ptr_(borrowed_storage(source, storage.device))  # type: ignore[attr-defined]
+
+
+def empty_on_device(dtype: torch.dtype) -> torch.Tensor:
+    return torch._C._acc.create_empty_tensor((0,), dtype)
+
+
+def set_view(tensor: torch.Tensor, storage: torch.UntypedStorage, like: torch.Tensor) -> None:
+    """Makes `tensor` the view of `storage` that `like` is of its own."""
+    geometry = like.storage_offset(), like.shape, like.stride()
+    run_cpu_kernel(torch.ops.aten.set_.source_Storage_storage_offset, tensor, storage, *geometry)
+    copy_lazy_signs(tensor, like)
+
+
+def copy_lazy_signs(tensor: torch.Tensor, like: torch.Tensor) -> None:
+    torch._C._set_conj(tensor, like.is_conj())
+    torch._C._set_neg(tensor, like.is_neg())
+
+
+def pickled_with_state(tensor: torch.Tensor, protocol: int, state: dict[str, Any]) -> Any:
+    """What `Tensor.__reduce_ex__` would give if the tensor had the attributes `state`."""
+    rebuild, arguments = tensor._reduce_ex_internal(protocol)
+    return torch._tensor._rebuild_from_type_v2, (rebuild, type(tensor), arguments, state)

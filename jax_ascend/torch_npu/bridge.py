@@ -1,8 +1,9 @@
-"""Moving tensors between torch and the operators.
+"""Calling an operator with torch tensors.
 
 They cross as NumPy arrays, which the operators never narrow from 64 bits as JAX would.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,62 +11,150 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from jax_ascend.calling import OPERATORS
+from jax_ascend.calling import Operator
+from jax_ascend.calling.call import Call
 from jax_ascend.core.checks import TORCH, Shape
 from jax_ascend.core.dtypes import DTYPES, dtype_name
+from jax_ascend.core.storage_formats import TILED_FORMATS, can_tile, storage_shape
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.core.views import View
-from jax_ascend.torch_npu import chip
-from jax_ascend.torch_npu.tensor import NpuTensor, host_of
+from jax_ascend.torch_npu import chip, memory
+from jax_ascend.torch_npu.memory import host_of, label_of, map_tensors, tensors_in
+
+Arguments = dict[str, Any]
 
 
-def run(name: str, arguments: dict[str, Any]) -> Any:
-    """Calls an operator on the current chip, with torch tensors in and new npu tensors out."""
-    operator = OPERATORS[name]
-    operands = {key: _crossed(value) for key, value in arguments.items()}
+def run(operator: Operator, arguments: Arguments) -> Any:
+    """Calls an operator on the current chip. A result is a new npu tensor or a written argument."""
+    # A label changes what a chip accepts, but no value. So only the checks see it, and nothing is
+    # tiled. torch's own functions convert a tiled tensor before they call aclnn.
+    if not operator.in_torch.is_aten and any(map(_is_tiled, tensors_in(arguments))):
+        check(operator, arguments)
+    call, operands = prepare(operator, arguments, to_operand)
+    with jax.enable_x64(True):
+        results = jax.tree.leaves(call(operands), lambda value: isinstance(value, Tensor))
+        tensors = [to_device(result) for result in results]
+    targets = _targets(operator, call, arguments)
+    pairs = zip(targets, tensors, strict=True)
+    return _grouped(call, [new if target is None else target.copy_(new) for target, new in pairs])
+
+
+def infer(operator: Operator, arguments: Arguments, device: torch.device) -> Any:
+    """Like `run`, for tensors that have no values."""
+    call = check(operator, arguments)
+    specs = [result.spec for result in call.results.values()]
+    tensors = [
+        torch.empty(spec.shape, dtype=_torch_dtype(spec.storage_dtype), device=device)
+        if target is None
+        else target
+        for spec, target in zip(specs, _targets(operator, call, arguments), strict=True)
+    ]
+    return _grouped(call, tensors)
+
+
+def check(operator: Operator, arguments: Arguments) -> Call:
+    """Makes the chip's checks, which see each tensor's strides and tiled format."""
+    return prepare(operator, arguments, _described)[0]
+
+
+def prepare(
+    operator: Operator, arguments: Arguments, convert: Callable[[torch.Tensor], Any]
+) -> tuple[Call, Arguments]:
+    """The checked call, and its arguments with `convert(tensor)` for each tensor."""
+    operands = operator.bind(**map_tensors(convert, arguments), soc=chip.current().name)
     if rules := operator.in_torch.rules:
-        requiring_grad = [k for k, value in arguments.items() if getattr(value, "requires_grad", 0)]
-        operands |= rules(operator.describe(operator.bind(**operands)), frozenset(requiring_grad))
+        requiring_grad = frozenset(
+            name
+            for name, value in arguments.items()
+            if any(tensor.requires_grad for tensor in tensors_in(value))
+        )
+        operands |= rules(operator.describe(operands), requiring_grad)
     with jax.enable_x64(True):  # So that counts have a device's type.
-        result = operator.function(**operands, soc=chip.current().name)
-        return jax.tree.map(to_device, result, is_leaf=lambda value: isinstance(value, Tensor))
+        return operator.prepare(operands), operands
 
 
-def _crossed(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return list(map(_crossed, value))
-    return to_operand(value) if isinstance(value, torch.Tensor) else value
+def written(operator: Operator) -> tuple[str, ...]:
+    return tuple(name for name, parameter in operator.parameters.items() if parameter.is_written)
+
+
+def _targets(operator: Operator, call: Call, arguments: Arguments) -> list[torch.Tensor | None]:
+    """For each result, the argument that receives it, if one does."""
+    names = [result.spec.name for result in call.results.values()]
+    return [arguments[name] if name in written(operator) else None for name in names]
+
+
+def _grouped(call: Call, tensors: list[torch.Tensor]) -> Any:
+    """Puts results into the tuple and the lists that the operator returns."""
+    outline = jax.tree.structure(call.wrap([0] * len(tensors)), lambda x: isinstance(x, Tensor))
+    return jax.tree.unflatten(outline, tensors)
 
 
 def to_operand(tensor: torch.Tensor) -> np.ndarray | Tensor:
     """The tensor's memory, shared. A strided view stays one, since some checks read strides."""
     host = host_of(tensor).detach().resolve_conj().resolve_neg()
-    view = View(tuple(host.shape), host.stride(), 0)
-    span = host.as_strided([view.reach[1] + 1 if host.numel() else 0], [1])
-    word = _word(host.dtype)
+    view = view_of(host)
+    span = host.as_strided([_span(view)], [1])
     # Not `.numpy()`, after which torch would never resize this storage.
-    words = np.from_dlpack(span.view(torch.uint8)).view(word)
-    if host.dtype == torch.float4_e2m1fn_x2:
-        return Tensor(words, shape=view.shape, strides=view.strides, dtype=host.dtype)
-    if view.is_contiguous:
-        return words.reshape(view.shape)
-    return Tensor(words, shape=view.shape, strides=view.strides)
+    return _viewed(np.from_dlpack(span.view(torch.uint8)).view(_word(host.dtype)), view, host.dtype)
 
 
-def describe(shape: Shape, dtype: torch.dtype) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(tuple(shape), _word(dtype))
+def _described(tensor: torch.Tensor) -> jax.ShapeDtypeStruct | Tensor:
+    view, word = view_of(tensor), _word(tensor.dtype)
+    if not _is_tiled(tensor):
+        return _viewed(jax.ShapeDtypeStruct((_span(view),), word), view, tensor.dtype)
+    format = label_of(tensor).format
+    is_transposed = format == "FRACTAL_NZ" and view.strides[-2] < view.strides[-1]
+    if is_transposed:
+        return describe_storage(view.swapped.shape, tensor.dtype, format).mT
+    return describe_storage(view.shape, tensor.dtype, format)
 
 
-def to_device(result: jax.Array | np.ndarray | Tensor) -> NpuTensor:
+def describe_storage(shape: Shape, dtype: torch.dtype, format: str) -> Tensor:
+    """A whole tensor in `format`, without values."""
+    storage = jax.ShapeDtypeStruct(storage_shape(format, shape, dtype.itemsize), _word(dtype))
+    return Tensor(storage, shape=shape, format=format, dtype=dtype if _is_fp4(dtype) else None)
+
+
+def _is_tiled(tensor: torch.Tensor) -> bool:
+    format = label_of(tensor).format
+    return format in TILED_FORMATS and can_tile(format, tensor.ndim)
+
+
+def view_of(tensor: torch.Tensor) -> View:
+    """`int` makes a symbolic size concrete, as the checks need it."""
+    return View(tuple(map(int, tensor.shape)), tuple(map(int, tensor.stride())), 0)
+
+
+def _span(view: View) -> int:
+    return 0 if 0 in view.shape else view.reach[1] + 1
+
+
+def _viewed(words: Any, view: View, dtype: torch.dtype) -> Any:
+    """A plain array where one says all there is to say."""
+    logical = dtype if _is_fp4(dtype) else None
+    if view.is_contiguous and logical is None:
+        return Tensor(words, shape=view.shape).storage
+    return Tensor(words, shape=view.shape, strides=view.strides, dtype=logical)
+
+
+def to_device(result: jax.Array | np.ndarray | Tensor) -> torch.Tensor:
     """Waits for a result and copies it, so that torch may write to it and resize it."""
     values = np.asarray(result)
-    host = torch.empty(values.shape, dtype=getattr(torch, values.dtype.name), device="cpu")
-    host.view(-1).view(torch.uint8).copy_(torch.from_numpy(values.flatten().view(np.uint8)))
-    return NpuTensor(host)
+    host = torch.empty(values.shape, dtype=_torch_dtype(values.dtype), device="cpu")
+    np.from_dlpack(host.view(-1).view(torch.uint8))[:] = values.ravel().view(np.uint8)
+    return memory.to_device(host)
+
+
+def _is_fp4(dtype: torch.dtype) -> bool:
+    return dtype == torch.float4_e2m1fn_x2
+
+
+def _torch_dtype(word: np.dtype) -> torch.dtype:
+    return getattr(torch, word.name)
 
 
 def _word(dtype: torch.dtype) -> np.dtype:
-    if dtype == torch.float4_e2m1fn_x2:
+    if _is_fp4(dtype):
         return np.dtype(np.uint8)
     name = str(dtype).removeprefix("torch.")
     TORCH.require(

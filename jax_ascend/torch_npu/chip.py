@@ -1,5 +1,6 @@
-"""The chip that the stand-in plays. It is one for the process, as autograd has its own threads."""
+"""The chip that the stand-in plays. It is one for the process, as a card is."""
 
+import dataclasses
 import warnings
 
 from jax_ascend.core.soc import DEFAULT_SOC, Arch, Soc
@@ -11,6 +12,24 @@ _IDENTITIES = {
     "ascend910b": ("Ascend910B1", 220),
     "ascend910_93": ("Ascend910_9381", 250),
     "ascend950": ("Ascend950PR_9589", 260),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class FormatRules:
+    """How torch_npu treats format labels, and the setting `allow_internal_format`, on a chip."""
+
+    starts_on: bool = False
+    can_be_on: bool = True
+    casts_obey_it: bool = False  # A cast that goes through aclnn does not read the setting.
+    flat_views_keep_their_rank: bool = False  # A cast to NZ then judges the storage's shape.
+
+
+_FORMAT_RULES = {
+    Arch.ASCEND910: FormatRules(starts_on=True, casts_obey_it=True),
+    Arch.ASCEND310P: FormatRules(starts_on=True, casts_obey_it=True),
+    Arch.A2: FormatRules(flat_views_keep_their_rank=True),
+    Arch.ASCEND950: FormatRules(can_be_on=False),
 }
 
 _soc = DEFAULT_SOC
@@ -27,7 +46,7 @@ class Config:
 
     @allow_internal_format.setter
     def allow_internal_format(self, allow: bool) -> None:
-        if allow and _soc.arch == Arch.ASCEND950:
+        if allow and not format_rules().can_be_on:
             warnings.warn(f"`allow_internal_format` stays off on {_soc.name}.", stacklevel=2)
         else:
             self._allows_internal_format = bool(allow)
@@ -40,11 +59,15 @@ def select(soc: Soc) -> None:
     """Changes the chip, and puts `config` as that chip starts."""
     global _soc
     _soc = soc
-    config.allow_internal_format = soc.arch < Arch.A2
+    config.allow_internal_format = format_rules().starts_on
 
 
 def current() -> Soc:
     return _soc
+
+
+def format_rules() -> FormatRules:
+    return _FORMAT_RULES[_soc.arch]
 
 
 def device_name() -> str:

@@ -1,103 +1,129 @@
-"""Backward passes. An operator without one raises there, so no gradient is lost in silence.
+"""Backward passes, by `jax.vjp` of the operators.
 
-A gradient is that of the operator's formula, taken in float32 on the CPU. It is not a chip's bytes.
+An operator without a gradient raises there, so none is lost in silence.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import jax
 import torch
+from torch.autograd import forward_ad
 
+from jax_ascend.calling import Operator, Role
 from jax_ascend.torch_npu import backend, bridge
 from jax_ascend.torch_npu.backend import Op
+from jax_ascend.torch_npu.bridge import Arguments
+from jax_ascend.torch_npu.memory import map_tensors, tensors_in
+
+Cotangents = Sequence[torch.Tensor | None]
+# Takes the results' gradients, a flag for each tensor argument, and the call's arguments by name.
+# Returns the gradients of the flagged tensors.
+Backward = Callable[..., list[torch.Tensor]]
 
 
-def _rms_norm(input: torch.Tensor, gamma: torch.Tensor, epsilon: float) -> torch.Tensor:
-    return torch.nn.functional.rms_norm(input, gamma.shape, gamma, epsilon)
-
-
-def _swiglu(input: torch.Tensor, dim: int) -> torch.Tensor:
-    gate, up = input.chunk(2, dim)
-    return torch.nn.functional.silu(gate) * up
-
-
-def _rotary_mul(
-    input: torch.Tensor,
-    r1: torch.Tensor,
-    r2: torch.Tensor,
-    rotary_mode: str,
-    rotate: torch.Tensor | None,
-) -> torch.Tensor:
-    if rotate is not None:
+def pull_back(
+    operator: Operator, /, cotangents: Cotangents, is_wanted: list[bool], **arguments: Any
+) -> list[torch.Tensor]:
+    """The `Backward` of an operator."""
+    call, operands = bridge.prepare(operator, arguments, _dense)
+    if call.recipe.kernel and not call.recipe.formula:
         raise NotImplementedError(
-            "npu_rotary_mul has no backward pass with `rotate`. Use a `rotary_mode` instead."
+            f"npu_{operator.name} has no backward pass for this call. Detach its inputs or its "
+            "results, or call it under `torch.no_grad()`."
         )
-    # The operator is linear, so the identity shows how each mode moves the elements.
-    identity = torch.eye(input.shape[-1], dtype=input.dtype, device="cpu")[None, None]
-    one, zero = torch.ones_like(identity), torch.zeros_like(identity)
+    names = [name for name, parameter in operator.parameters.items() if parameter.holds_tensors]
+    arrays, outline = jax.tree.flatten([operands[name] for name in names])
+    given = {i: _dense(each) for i, each in enumerate(cotangents) if each is not None}
 
-    def moved(cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
-        arguments = {"input": identity, "r1": cos, "r2": sin, "rotary_mode": rotary_mode}
-        return input @ bridge.run("rotary_mul", arguments).host[0, 0]
+    def function(varying: dict[int, jax.Array]) -> dict[int, jax.Array]:
+        values = jax.tree.unflatten(
+            outline, [varying.get(i, array) for i, array in enumerate(arrays)]
+        )
+        results = call.run(operands | dict(zip(names, values, strict=True)))
+        return {i: results[i] for i in given}
 
-    return moved(one, zero) * r1 + moved(zero, one) * r2
-
-
-# The first result of each, as a function that torch can differentiate.
-_FORMULAS: dict[str, Callable[..., torch.Tensor]] = {
-    "npu_rms_norm": _rms_norm,
-    "npu_swiglu": _swiglu,
-    "npu_rotary_mul": _rotary_mul,
-    "npu_format_cast": lambda input, **_: input,
-}
+    with jax.enable_x64(True):
+        point = {i: array for i, array in enumerate(arrays) if is_wanted[i]}
+        # torch's gradient of a complex function is the conjugate of JAX's.
+        (gradients,) = jax.vjp(function, point)[1]({i: c.conj() for i, c in given.items()})
+        return [bridge.to_device(gradients[i].conj()) for i in point]
 
 
-def record(name: str, op: Op, /, *args: Any, **kwargs: Any) -> Any:
-    """Runs `op`, and puts it on autograd's tape if an argument asks for a gradient."""
+def infer_gradients(
+    cotangents: Cotangents, is_wanted: list[bool], **arguments: Any
+) -> list[torch.Tensor]:
+    """The `Backward` for tensors that have no values."""
+    pairs = zip(tensors_in(arguments), is_wanted, strict=True)
+    return [tensor.new_empty(tensor.shape) for tensor, wanted in pairs if wanted]
 
-    def call() -> Any:
+
+def by_products(operator: Operator, arguments: Arguments) -> list[int]:
+    """The results that a device's backward pass ignores: scales, such as a norm's `rstd`."""
+    call = bridge.check(operator, arguments)
+    roles = [result.role for result in call.results.values()]
+    return [i for i, role in enumerate(roles) if role == Role.SCALE and call.recipe.formula]
+
+
+def _dense(tensor: torch.Tensor) -> Any:
+    return bridge.to_operand(tensor.contiguous())
+
+
+class Recorder:
+    """The autograd kernel of `op`: it runs `op`, and puts it on the tape if that is needed."""
+
+    def __init__(
+        self,
+        op: Op,
+        backward: Backward,
+        constant_results: Callable[[Arguments], Collection[int]] = lambda _: (),
+        written: Sequence[str] = (),
+    ) -> None:
+        self.op, self.backward = op, backward
+        self.constant_results, self.written = constant_results, written
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        arguments = backend.by_name(self.op, args, kwargs)
+        tensors = list(tensors_in(arguments))
+        if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+            raise NotImplementedError(f"{self.op} has no forward-mode gradient. Use `backward()`.")
+        if not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
+            return self.run(arguments)
+        if backend.is_in_torch_func():
+            raise NotImplementedError(f"{self.op} has no `torch.func` gradient. Use `backward()`.")
+        outline: list[Any] = []
+        recorded = iter(NpuOperator.apply(self, arguments, outline, *tensors))
+        return map_tensors(lambda _: next(recorded), outline.pop())
+
+    def run(self, arguments: Arguments) -> Any:
         with backend.below_autograd():
-            return op(*args, **kwargs)
-
-    arguments = backend.by_name(op, args, kwargs)
-    is_wanted = any(getattr(value, "requires_grad", False) for value in arguments.values())
-    # A cast in place changes only a label, so the tensor's history still holds.
-    if not (is_wanted and torch.is_grad_enabled()) or name == "npu_format_cast_":
-        return call()
-    return NpuOperator.apply(name, call, list(arguments), *arguments.values())
+            return self.op(**arguments)
 
 
 class NpuOperator(torch.autograd.Function):
+    """autograd sees only flat tensors, so `outline` receives the results in their own shape."""
+
     @staticmethod
-    def forward(ctx: Any, name: str, call: Callable[[], Any], keys: list[str], *values: Any) -> Any:
-        result = call()
-        ctx.operator, ctx.keys = name, keys
-        if name in _FORMULAS:
-            ctx.options = [None if isinstance(v, torch.Tensor) else v for v in values]
-            ctx.save_for_backward(*[v if isinstance(v, torch.Tensor) else None for v in values])
-            if isinstance(result, tuple):
-                ctx.mark_non_differentiable(*result[1:])
-        return result
+    def forward(
+        ctx: Any, recorder: Recorder, arguments: Arguments, outline: list[Any], *tensors: Any
+    ) -> tuple[torch.Tensor, ...]:
+        written = set(tensors_in([arguments[name] for name in recorder.written]))
+        ctx.save_for_backward(*[each.clone() if each in written else each for each in tensors])
+        # Holding the tensors a second time would keep them alive after the backward pass.
+        ctx.arguments = map_tensors(lambda _: torch.empty(0, device="cpu"), arguments)
+        ctx.recorder = recorder
+        outline.append(recorder.run(arguments))
+        results = tuple(tensors_in(outline))
+        ctx.mark_dirty(*written)
+        ctx.mark_non_differentiable(*[results[i] for i in recorder.constant_results(arguments)])
+        ctx.set_materialize_grads(False)
+        return results
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: torch.Tensor, *_: torch.Tensor) -> tuple[Any, ...]:
-        if ctx.operator not in _FORMULAS:
-            raise NotImplementedError(
-                f"{ctx.operator} has no backward pass. Detach its inputs or its results, or call "
-                "it under `torch.no_grad()`."
-            )
-        saved = ctx.saved_tensors
-        leaves = {
-            key: tensor.detach().to("cpu", torch.float32).requires_grad_()
-            for key, tensor in zip(ctx.keys, saved, strict=True)
-            if tensor is not None
-        }
-        with torch.enable_grad():
-            y = _FORMULAS[ctx.operator](**dict(zip(ctx.keys, ctx.options, strict=True)) | leaves)
-        parts = torch.autograd.grad(y, leaves, gradient.to(y), allow_unused=True)
-        gradients = [
-            None if parts.get(key) is None else parts[key].to(tensor)
-            for key, tensor in zip(ctx.keys, saved, strict=True)
-        ]
-        return None, None, None, *gradients
+    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        saved = iter(ctx.saved_tensors)
+        arguments = map_tensors(lambda _: next(saved), ctx.arguments)
+        is_wanted = list(ctx.needs_input_grad[3:])
+        gradients = iter(ctx.recorder.backward(list(cotangents), is_wanted, **arguments))
+        return tuple(next(gradients) if wanted else None for wanted in ctx.needs_input_grad)

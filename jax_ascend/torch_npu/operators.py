@@ -1,4 +1,4 @@
-"""`torch.ops.npu`: a schema and a kernel for each operator, derived from its signature."""
+"""`torch.ops.npu`: each operator with its kernels for values, for shapes and for autograd."""
 
 import functools
 import inspect
@@ -7,72 +7,96 @@ from typing import Any
 
 import torch
 
-from jax_ascend.calling import OPERATORS, Kind, Operator
-from jax_ascend.torch_npu import backend, bridge, format_cast, gradients, weights
+from jax_ascend.calling import OPERATORS, Operator
+from jax_ascend.torch_npu import backend, bridge, format_cast, gradients, schemas, weights
+from jax_ascend.torch_npu.backend import Kernel, Op
+from jax_ascend.torch_npu.memory import DEVICE, check_on_device, tensors_in
 from jax_ascend.torch_npu.refusals import as_runtime_errors
-from jax_ascend.torch_npu.tensor import KERNELS, check_on_device
 
-_SCHEMA_TYPES = {
-    Kind.TENSOR: "Tensor",
-    Kind.TENSORS: "Tensor[]",
-    Kind.SCALAR: "Scalar",
-    Kind.DTYPE: "int",  # torch turns a `torch.dtype` into its integer.
-    Kind.INT: "int",
-    Kind.FLOAT: "float",
-    Kind.BOOL: "bool",
-    Kind.TEXT: "str",
-    Kind.INTS: "int[]",
-    Kind.BOOLS: "bool[]",
-}
+_PRIVATE = "jax_ascend"  # The namespace of the operators that torch_npu does not have.
+_defined: dict[str, Any] = {}
 
 
-def register() -> dict[str, Any]:
-    """Defines every operator, and returns them by name."""
-    generated = {
-        _schema(operator): functools.partial(_run, name)
-        for name, operator in OPERATORS.items()
-        if not (operator.in_torch.is_aten or operator.returns_tensor)
-    }
-    kernels = generated | format_cast.KERNELS | weights.KERNELS
-    names = [_define(schema, kernel) for schema, kernel in kernels.items()]
-    return {name: getattr(torch.ops.npu, name) for name in names}
+def define_all() -> dict[str, Any]:
+    """Defines the operators that torch does not know yet, and returns all of them by name."""
+    if not _defined:
+        _define_casts()
+    for name, operator in OPERATORS.items():
+        if f"npu_{name}" not in _defined and not operator.in_torch.is_aten:
+            _define_operator(operator)
+    for schema, kernel in weights.KERNELS.items():
+        if schema.partition("(")[0] not in _defined:
+            _publish(_define("npu", schema, kernel, kernel), inspect.signature(kernel), "")
+    return _defined
 
 
-def _schema(operator: Operator) -> str:
-    positional: list[str] = []
-    keywords: list[str] = []
-    for name, parameter in operator.parameters.items():
-        if name in operator.in_torch.hidden:
-            continue
-        declared = operator.signature.parameters[name]
-        text = f"{_SCHEMA_TYPES[parameter.kind]}{'?' * parameter.optional} {name}"
-        if declared.default is not inspect.Parameter.empty:
-            text += f"={declared.default!r}"
-        (keywords if declared.kind == declared.KEYWORD_ONLY else positional).append(text)
-    arguments = ", ".join([*positional, "*", *keywords] if keywords else positional)
-    results = ", ".join("Tensor[]" if is_list else "Tensor" for is_list in operator.returns_lists)
-    return f"npu_{operator.name}({arguments}) -> ({results})"
+def _define_operator(operator: Operator) -> None:
+    def run(**arguments: Any) -> Any:
+        return bridge.run(operator, arguments)
+
+    def infer(**arguments: Any) -> Any:
+        return bridge.infer(operator, arguments, _device_of(arguments))
+
+    def constant_results(arguments: dict[str, Any]) -> list[int]:
+        return gradients.by_products(operator, arguments)
+
+    written = bridge.written(operator)
+    op = _define("npu", schemas.forward(operator), run, infer, written)
+    # An operator of its own, so that torch can trace a backward pass without running it.
+    backward = _define(
+        _PRIVATE,
+        schemas.backward(operator),
+        functools.partial(gradients.pull_back, operator),
+        gradients.infer_gradients,
+    )
+    recorder = gradients.Recorder(op, backward, constant_results, written)
+    backend.library("npu").impl(op, recorder, "Autograd")
+    doc = inspect.getdoc(operator.function) or ""
+    origin = f"This is `jax_ascend.{operator.name}` on npu tensors, and `install` chooses the chip."
+    _publish(op, schemas.signature(operator), f"{origin}\n\n{doc}")
 
 
-def _run(name: str, /, **arguments: Any) -> Any:
-    return bridge.run(name, arguments)
+def _define_casts() -> None:
+    for schema, kernel in format_cast.KERNELS.items():
+        op = _define("npu", schema, kernel, kernel)
+        # A cast in place changes only a label, so the tensor's history still holds.
+        is_in_place = backend.schema(op).is_mutable
+        recorder = gradients.Recorder(op, format_cast.backward)
+        autograd = torch.library.fallthrough_kernel if is_in_place else recorder
+        backend.library("npu").impl(op, autograd, "Autograd")
+        _publish(op, format_cast.SIGNATURE, inspect.getdoc(kernel) or "")
 
 
-def _define(schema: str, implementation: Callable[..., Any]) -> str:
-    library = backend.library("npu", "DEF")
+def _define(
+    namespace: str, schema: str, run: Kernel, infer: Kernel, written: tuple[str, ...] = ()
+) -> Op:
+    """`run` and `infer` take the arguments by name. `infer` is for meta and fake tensors."""
+    library = backend.library(namespace)
     library.define(schema)
-    full_name = schema.partition("(")[0]
-    name, _, overload = full_name.partition(".")
-    op = getattr(getattr(torch.ops.npu, name), overload or "default")
+    op = backend.find_op(namespace, schema.partition("(")[0])
+    name = op.overloadpacket.__name__
 
-    def kernel(*args: Any, **kwargs: Any) -> Any:
-        arguments = backend.by_name(op, args, kwargs)
-        check_on_device(name, arguments)
-        with as_runtime_errors(name.removeprefix("npu_")):
-            return implementation(**arguments)
+    def checked(implementation: Kernel) -> Callable[..., Any]:
+        def kernel(*args: Any, **kwargs: Any) -> Any:
+            arguments = backend.by_name(op, args, kwargs)
+            check_on_device(name, arguments, written, _device_of(arguments))
+            with as_runtime_errors(name.removeprefix("npu_")):
+                return implementation(**arguments)
 
-    KERNELS[op] = kernel
-    # A call without an npu tensor comes this way, and learns what is wrong with it.
-    library.impl(full_name, kernel, "CompositeExplicitAutograd")
-    library.impl(full_name, functools.partial(gradients.record, name, op), "Autograd")
-    return name
+        return kernel
+
+    # For every device, so that a call without an npu tensor learns what is wrong with it.
+    library.impl(op, checked(run), "CompositeExplicitAutograd")
+    torch.library.register_fake(op, checked(infer), lib=library)
+    return op
+
+
+def _device_of(arguments: dict[str, Any]) -> torch.device:
+    is_meta = any(tensor.device.type == "meta" for tensor in tensors_in(arguments))
+    return torch.device("meta") if is_meta else DEVICE
+
+
+def _publish(op: Op, signature: inspect.Signature, doc: str) -> None:
+    """`help` shows no signature for a callable object, so its docstring starts with one."""
+    packet = _defined[op.overloadpacket.__name__] = op.overloadpacket
+    packet.__signature__, packet.__doc__ = signature, f"{packet.__name__}{signature}\n\n{doc}"

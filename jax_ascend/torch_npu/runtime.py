@@ -4,13 +4,12 @@ import contextlib
 import time
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from jax_ascend.torch_npu import chip
-from jax_ascend.torch_npu.backend import DEVICE_TYPE
-from jax_ascend.torch_npu.tensor import check_device
+from jax_ascend.torch_npu.memory import DEVICE, check_device
 
 Device = torch.device | str | int | None
 
@@ -140,7 +139,7 @@ class Stream:
 
     @property
     def device(self) -> torch.device:
-        return torch.device(DEVICE_TYPE, 0)
+        return DEVICE
 
     def query(self) -> bool:
         return True
@@ -179,3 +178,19 @@ def stream(stream: Stream | None) -> Iterator[None]:
 
 def is_current_stream_capturing() -> bool:
     return False
+
+
+class _NoCodeGenerator:
+    """Inductor asks a device's module for its code generators by the names below."""
+
+    @staticmethod
+    def create(*args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(
+            "torch.compile's default back end, Inductor, cannot generate code for the stand-in's "
+            'device. Pass `backend="aot_eager"`.'
+        )
+
+    __new__ = create
+
+
+Scheduling = PythonWrapperCodegen = CppWrapperCodegen = WrapperFxCodegen = _NoCodeGenerator

@@ -3,8 +3,10 @@
 # ruff: noqa: PT009  (This is a unittest class.)
 
 import functools
+import numbers
+import random
 import unittest
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,25 +15,41 @@ import torch.testing._internal.common_dtype  # Such files use it without importi
 
 from jax_ascend.torch_npu import chip
 
+_SEED = 666
+
 
 class TestCase(unittest.TestCase):
-    def assertRtolEqual(self, x: Any, y: Any, prec: float = 1e-4, prec16: float = 1e-3) -> None:
+    precision = 1e-5
+
+    def setUp(self) -> None:
+        for seed in (torch.manual_seed, random.seed, np.random.seed):
+            seed(_SEED)
+
+    def assertRtolEqual(
+        self,
+        x: Any,
+        y: Any,
+        prec: float = 1e-4,
+        prec16: float = 1e-3,
+        *,
+        message: str | None = None,
+    ) -> None:
         """Allows a share t of the elements to be off by more than t, absolutely and relatively.
 
         t is `prec16` for float16, and otherwise `prec`. bfloat16 must be close everywhere, at
         `prec16`. Integers must be equal.
         """
         if isinstance(x, list | tuple) and isinstance(y, list | tuple):
-            self.assertEqual(len(x), len(y))
+            self.assertEqual(len(x), len(y), msg=message)
             for pair in zip(x, y, strict=True):
-                self.assertRtolEqual(*pair, prec, prec16)
+                self.assertRtolEqual(*pair, prec, prec16, message=message)
             return
         x, y = _on_cpu(x), _on_cpu(y)
-        self.assertEqual((x.shape, x.dtype), (y.shape, y.dtype))
+        self.assertEqual((x.shape, x.dtype), (y.shape, y.dtype), msg=message)
         if not (x.is_floating_point() or x.is_complex()):
-            torch.testing.assert_close(x, y, rtol=0, atol=0)
+            _assert_close(x, y, 0, 0, message)
         elif x.dtype == torch.bfloat16:
-            torch.testing.assert_close(x, y, rtol=prec16, atol=prec16, equal_nan=True)
+            _assert_close(x, y, prec16, prec16, message)
         else:
             tolerance = prec16 if x.dtype == torch.float16 else prec
             x, y = x.to(torch.complex128), y.to(torch.complex128)
@@ -43,21 +61,55 @@ class TestCase(unittest.TestCase):
                 for each in (error, error / scale)
             )
             if share > tolerance:
-                self.fail(f"{share:.2%} of the elements differ by more than {tolerance}.")
+                reason = f"{share:.2%} of the elements differ by more than {tolerance}."
+                self.fail(_with_message(reason, message))
 
-    def assertEqual(self, first: Any, second: Any, msg: Any = None, prec: float = 1e-5) -> None:
-        """Also compares tensors and arrays, alone or in sequences, to within `prec`."""
-        pair = (first, second)
+    def assertEqual(  # type: ignore[override]
+        self,
+        first: Any,
+        second: Any,
+        prec: float | str | None = None,
+        message: str | None = None,
+        *,
+        msg: str | None = None,
+    ) -> None:
+        """Compares numbers, tensors and arrays, alone or in containers, to within `prec`.
+
+        A string in the place of `prec` is the message, as in `unittest`.
+        """
+        if isinstance(prec, str):
+            prec, message = None, prec
+        pair, message = (first, second), message or msg
+
+        def both(kind: Any) -> bool:
+            return all(isinstance(each, kind) for each in pair)
+
+        tolerance = self.precision if prec is None else prec
         if any(isinstance(each, torch.Tensor | np.ndarray) for each in pair):
-            x, y = map(_on_cpu, pair)
-            torch.testing.assert_close(
-                x, y, rtol=0, atol=prec, equal_nan=True, check_dtype=False, msg=msg
-            )
-        elif all(isinstance(each, list | tuple) for each in pair) and len(first) == len(second):
+            _assert_close(_on_cpu(first), _on_cpu(second), 0, tolerance, message)
+        elif both(list | tuple) and len(first) == len(second):
             for x, y in zip(first, second, strict=True):
-                self.assertEqual(x, y, msg, prec)
+                self.assertEqual(x, y, prec, message)
+        elif both(Mapping) and first.keys() == second.keys():
+            for key in first:
+                self.assertEqual(first[key], second[key], prec, message)
+        elif both(numbers.Number):
+            self.assertAlmostEqual(first, second, delta=tolerance, msg=message)
         else:
-            super().assertEqual(first, second, msg)
+            super().assertEqual(first, second, message)
+
+
+def _assert_close(
+    x: torch.Tensor, y: torch.Tensor, rtol: float, atol: float, message: str | None
+) -> None:
+    described = functools.partial(_with_message, message=message)
+    torch.testing.assert_close(
+        x, y, rtol=rtol, atol=atol, equal_nan=True, check_dtype=False, msg=described
+    )
+
+
+def _with_message(reason: str, message: str | None) -> str:
+    return f"{reason} : {message}" if message else reason
 
 
 def run_tests() -> None:

@@ -11,14 +11,14 @@ from jax_ascend.core.storage_formats import TILED_FORMATS
 from jax_ascend.kernels.matmul import cut_scale
 from jax_ascend.torch_npu import bridge
 from jax_ascend.torch_npu.backend import Kernel
-from jax_ascend.torch_npu.tensor import NpuTensor
+from jax_ascend.torch_npu.memory import label_of
 
 _MARKER_BIT, _OFFSET_SHIFT, _OFFSET_BITS = 46, 37, 9
 
 
 def _trans_quant_param(
-    scale: NpuTensor, offset: NpuTensor | None, round_mode: int | None
-) -> NpuTensor:
+    scale: torch.Tensor, offset: torch.Tensor | None, round_mode: int | None
+) -> torch.Tensor:
     scales, spec = _values("scale", scale)
     ACLNN.dtype(spec, ["float32"])
     ACLNN.rank(spec, 1, 2)
@@ -37,10 +37,10 @@ def _trans_quant_param(
     return bridge.to_device(words)
 
 
-def _convert_weight_to_int4pack(weight: NpuTensor, inner_k_tiles: int) -> NpuTensor:
+def _convert_weight_to_int4pack(weight: torch.Tensor, inner_k_tiles: int) -> torch.Tensor:
     name = "npu_convert_weight_to_int4pack"
     values, spec = _values("weight", weight)
-    if inner_k_tiles or spec.dtype == "float32" or weight.format_label.format in TILED_FORMATS:
+    if inner_k_tiles or spec.dtype == "float32" or label_of(weight).format in TILED_FORMATS:
         raise NotImplementedError(
             f"{name}: FP4 weights in float32, tiled formats and `inner_k_tiles` are not "
             "implemented. Pass int32 values in ND."

@@ -70,8 +70,8 @@ def test_assigning_data_changes_the_values(mode):
     assert (weight.shape, weight.dtype, weight.stride()) == ((3, 2), torch.float16, (1, 3))
     weight.data.mul_(2)
     assert (weight + 0).tolist() == (new.t() * 2).tolist()
-    with pytest.raises(RuntimeError, match="another npu tensor"):
-        weight.data = new
+    weight.data = new
+    assert (weight.device.type, weight.tolist()) == ("cpu", new.tolist())
 
 
 def test_views_share_memory_and_shapes_follow_in_place_changes():
@@ -158,7 +158,7 @@ def test_autocast_is_not_ignored():
     x = torch.ones(2, 2).npu()
     with torch.autocast("npu", enabled=False):
         assert (x @ x).dtype == torch.float32
-    with torch.autocast("npu"), pytest.raises(NotImplementedError, match="Autocast"):
+    with torch.autocast("npu"), pytest.raises(NotImplementedError, match="autocast"):
         x @ x
 
 

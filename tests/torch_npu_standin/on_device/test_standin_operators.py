@@ -104,7 +104,7 @@ def test_strides_reach_the_checks():
     x, weight = torch.ones(1, 2).char().npu(), torch.ones(65536, 2).char().npu().t()
     options = {"scale": torch.ones(1).npu(), "output_dtype": torch.int32}
     assert torch_npu.npu_quant_matmul(x, weight, **options).unique().tolist() == [2]
-    with pytest.raises(RuntimeError, match="innermost axis"):
+    with pytest.raises(RuntimeError, match="innermost"):
         torch_npu.npu_quant_matmul(x, weight.contiguous(), **options)
 
 
@@ -144,7 +144,7 @@ def test_tiled_cast_copies_and_plain_cast_relabels():
 def test_format_rules_differ_by_chip():
     matrix = random(4, 4)
     view = npu_format_cast(matrix, 29, customize_dtype=torch.float32).t()
-    with pytest.raises(RuntimeError, match="non-contiguous"):
+    with pytest.raises(RuntimeError, match="view in FRACTAL_NZ"):
         npu_format_cast(view, 2)
     with pytest.raises(RuntimeError, match="rank 1"):
         npu_format_cast(matrix.flatten(), 29)
@@ -197,6 +197,6 @@ def test_gradients_match_finite_differences(function, shapes):
 def test_missing_backward_raises():
     x, gamma = random(2, 4, requires_grad=True), random(4)
     assert not torch_npu.npu_rms_norm(x, gamma, 0.5)[1].requires_grad
-    y = torch_npu.npu_add_rms_norm(x, x, gamma)[0]
-    with pytest.raises(NotImplementedError, match="npu_add_rms_norm has no backward"):
+    y = torch_npu.npu_dynamic_quant(x.half())[1]
+    with pytest.raises(NotImplementedError, match="npu_dynamic_quant has no backward"):
         y.sum().backward()

@@ -1,0 +1,82 @@
+"""An operator's signature, as torch's dispatcher and `help` want it."""
+
+import inspect
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from jax_ascend.calling import Kind, Operator
+from jax_ascend.core.dtypes import TORCH_NPU_BASE, resolve_dtype
+from jax_ascend.core.storage_formats import FORMAT_CODES, format_name
+from jax_ascend.torch_npu import bridge
+
+_TYPES = {
+    Kind.TENSOR: "Tensor",
+    Kind.TENSORS: "Tensor[]",
+    Kind.SCALAR: "Scalar",
+    Kind.DTYPE: "int",  # torch turns a `torch.dtype` into its integer.
+    Kind.FORMAT: "int",
+    Kind.INT: "int",
+    Kind.FLOAT: "float",
+    Kind.BOOL: "bool",
+    Kind.TEXT: "str",
+    Kind.INTS: "int[]",
+    Kind.BOOLS: "bool[]",
+}
+
+
+def signature(operator: Operator) -> inspect.Signature:
+    """The operator's own, without what torch_npu does not take, and with torch's defaults."""
+    return inspect.Signature(
+        [
+            declared.replace(default=_default(operator.parameters[name].kind, declared.default))
+            for name, declared in operator.signature.parameters.items()
+            if name in operator.parameters and name not in operator.in_torch.hidden
+        ]
+    )
+
+
+def forward(operator: Operator) -> str:
+    """A result that is named after a written argument is that argument."""
+    aliases = {name: f"Tensor({name}!)" for name in bridge.written(operator)}
+    results = [
+        aliases.get(name, "Tensor[]" if is_list else "Tensor")
+        for name, is_list in zip(operator.results, operator.returns_lists, strict=True)
+    ]
+    return f"npu_{operator.name}({_arguments(operator, aliases)}) -> ({', '.join(results)})"
+
+
+def backward(operator: Operator) -> str:
+    """Takes the results' gradients and a flag for each tensor argument, and then the arguments."""
+    arguments = f"Tensor?[] cotangents, bool[] is_wanted, {_arguments(operator, {})}"
+    return f"npu_{operator.name}_backward({arguments}) -> Tensor[]"
+
+
+def _arguments(operator: Operator, types: dict[str, str]) -> str:
+    positional: list[str] = []
+    keywords: list[str] = []
+    for name, declared in signature(operator).parameters.items():
+        parameter = operator.parameters[name]
+        text = f"{types.get(name, _TYPES[parameter.kind])}{'?' * parameter.optional} {name}"
+        if declared.default is not declared.empty:
+            is_text = isinstance(declared.default, str)
+            text += f"={json.dumps(declared.default) if is_text else declared.default}"
+        (keywords if declared.kind == declared.KEYWORD_ONLY else positional).append(text)
+    return ", ".join([*positional, "*", *keywords] if keywords else positional)
+
+
+def _default(kind: Kind, value: Any) -> Any:
+    if value is None or value is inspect.Parameter.empty:
+        return value
+    match kind:
+        case Kind.DTYPE if isinstance(value, int):
+            return int(value)
+        case Kind.DTYPE:
+            return TORCH_NPU_BASE + resolve_dtype(value).acl_code
+        case Kind.FORMAT:
+            return FORMAT_CODES[format_name(value)]
+        case Kind.FLOAT:
+            return float(value)
+        case Kind.INTS | Kind.BOOLS | Kind.TENSORS:
+            return list(value) if isinstance(value, Sequence) else [value]
+    return value
