@@ -22,6 +22,10 @@ from jax_ascend.core.spec import Spec, unshared
 from jax_ascend.core.tensor import Tensor, unwrapped
 from jax_ascend.numerics.variation import FreeStep, varied
 
+# Within `with shapes_only(True)`, calls make all their checks but trace no kernel, and give zeros.
+# It is for `jax.eval_shape` of a whole model, where tracing kernels would be most of the time.
+shapes_only = jax.make_user_context(default_value=False)
+
 
 class Call:
     """One static signature of an operator, with its compiled function.
@@ -81,6 +85,9 @@ class Call:
     def run(self, arguments: Mapping[str, Any]) -> list[jax.Array]:
         """The storage of each of `results`."""
         storages = self._storages(arguments)
+        if shapes_only.value:
+            specs = [result.spec for result in self.results.values()]
+            return [jnp.zeros(spec.storage_shape, spec.storage_dtype) for spec in specs]
         if self.recipe.returns_argument:
             untouched = storages[self._inputs.index(self.recipe.returns_argument)]
             if isinstance(untouched, jax.Array):

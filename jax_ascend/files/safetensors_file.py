@@ -50,7 +50,7 @@ def index_safetensors(path: Path) -> Index:
     header, start = _read_header(path)
     types = metadata.decode(header.pop(_METADATA, None) or {})
     return {
-        name: functools.partial(_entry, path, start, record, types.get(name))
+        name: functools.partial(entry_of, path, start, record, types.get(name))
         for name, record in header.items()
     }
 
@@ -76,7 +76,7 @@ def _read_header(path: Path) -> tuple[dict[str, Any], int]:
         raise ValueError(f"its {size} bytes cannot be mapped under the memory limit.") from None
 
 
-def _entry(path: Path, start: int, record: Any, saved: TensorType | None) -> Entry:
+def entry_of(path: Path, start: int, record: Any, saved: TensorType | None) -> Entry:
     if record["dtype"] not in _DTYPES:
         raise ValueError(f"its dtype is {record['dtype']}, which no chip has.")
     info = DTYPES[_DTYPES[record["dtype"]]]
