@@ -23,6 +23,8 @@ from validation.catalogue.notation import filled, is_tensor
 PLAIN, V1, V2 = "grouped_matmul", "grouped_matmul_swiglu_quant", "grouped_matmul_swiglu_quant_v2"
 TABLES = {PLAIN: PRODUCTS, V1: FIRST_VERSION, V2: SECOND_VERSION}
 SMALL, LARGE = Sizes(), Sizes(m=150, k=1024, n=640, e=6)
+# A form for each kind of word that a weight may have, and for each operator.
+BY_WORD = [*((PLAIN, f) for f in ("bfloat16", "mxfp8", "w4a16 mx")), (V1, "w4a8"), (V2, "mxfp4")]
 CLOSE = {"rtol": 2**-10, "atol": 1e-4}
 
 
@@ -93,7 +95,7 @@ def test_large_experts_in_tiles_of_every_size(op, form):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("store", [transposed, in_nz, transposed_nz])
-@pytest.mark.parametrize(("op", "form"), forms())
+@pytest.mark.parametrize(("op", "form"), BY_WORD)
 def test_weights_are_read_as_they_lie(op, form, store):
     call = call_of(op, form, Sizes(m=5, k=96, n=96))
     check(op, call, weight=jax.tree.map(store, call["weight"]))
@@ -235,21 +237,23 @@ def test_each_shard_may_have_its_own_groups():
     assert_agrees(entries()[PLAIN], call, jax.jit(mapped)(tensors))
 
 
-def compiled_for(op, call):
-    function, tensors = jitted(op, call)
-    return function.lower(tensors).compile()
-
-
-@pytest.mark.parametrize(
-    "store",
-    [np.asarray, case(transposed, id="transposed", slow=True), case(in_nz, id="nz", slow=True)],
-)
-@pytest.mark.parametrize(("op", "form"), forms((PLAIN, "bfloat16")))
-def test_no_copy_of_all_experts_is_made(op, form, store):
+def assert_no_copy_of_all_experts(op, form, store):
     call = call_of(op, form, Sizes(m=8, k=128, n=128, e=512))
-    size = jax.tree.leaves(call["weight"])[0].nbytes
-    compiled = compiled_for(op, call | {"weight": jax.tree.map(store, call["weight"])})
-    assert compiled.memory_analysis().temp_size_in_bytes < size / 16
+    function, tensors = jitted(op, call | {"weight": jax.tree.map(store, call["weight"])})
+    temporaries = function.lower(tensors).compile().memory_analysis().temp_size_in_bytes
+    assert temporaries < jax.tree.leaves(call["weight"])[0].nbytes / 16
+
+
+@pytest.mark.parametrize(("op", "form"), forms((PLAIN, "bfloat16")))
+def test_no_copy_of_all_experts_is_made(op, form):
+    assert_no_copy_of_all_experts(op, form, np.asarray)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("store", [transposed, in_nz, transposed_nz])
+@pytest.mark.parametrize(("op", "form"), BY_WORD)
+def test_nor_of_experts_that_are_transposed_or_tiled(op, form, store):
+    assert_no_copy_of_all_experts(op, form, store)
 
 
 def test_the_program_does_not_grow_with_the_experts():
