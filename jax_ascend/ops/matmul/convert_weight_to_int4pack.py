@@ -1,0 +1,54 @@
+"""`convert_weight_to_int4pack`."""
+
+import jax
+
+from jax_ascend.calling import Arguments, Operand, Out, Recipe, Result, Role, dispatch, operator
+from jax_ascend.core.checks import TORCH
+from jax_ascend.core.soc import Arch, Soc
+from jax_ascend.core.spec import Spec
+from jax_ascend.kernels.matmul.storage import pack_weight
+
+
+def _contract(soc: Soc, args: Arguments) -> Recipe:
+    weight, is_950 = args.weight, soc.arch == Arch.ASCEND950
+    remedy = "Quantise it to integers from -8 to 7, and convert those to int32"
+    TORCH.dtype(weight, ("int32", "float32") if is_950 else ("int32",), remedy=remedy)
+    TORCH.rank(weight, 2, 3)
+    TORCH.require(not weight.is_empty, "`weight` is empty", "Skip the call")
+    TORCH.multiple(weight, -1, 8, "to fill its words", "Pad it with zeros")
+
+    drops_matrices = weight.rank == 3 and not is_950
+    *leading, width = weight.shape[drops_matrices:]
+    packed = Spec.new((*leading, width // 8), "int4" if weight.dtype == "int32" else "float32")
+
+    def kernel(arrays: Arguments) -> jax.Array:
+        return pack_weight(arrays.weight[0] if drops_matrices else arrays.weight)
+
+    warning = (
+        "before ascend950, only the first matrix of a rank-3 `weight` is packed. To pack them "
+        "all, merge its first two axes, and split them again in the result."
+    )
+    return Recipe(
+        {"y": Result(packed, Role.COPY)}, kernel, warning=warning if drops_matrices else None
+    )
+
+
+@operator(_contract, "y", aclnn=["ConvertWeightToINT4Pack"])
+def convert_weight_to_int4pack(
+    weight: Operand[Out], inner_k_tiles: int = 0, *, soc: str | None = None
+) -> Out:
+    """Packs each eight neighbours along the last axis into a word, the first in its lowest bits.
+
+    Args:
+      weight: `[K, N]` or `[E, K, N]`. Before ascend950 only the first of E matrices is packed. Of
+        int32 it takes the low 4 bits, with no check of the range. ascend950 also makes FP4 codes
+        of float32, without rounding: 1.4 gives 1, but 0.75 and 8 give 0. The result has the dtype
+        of `weight`, so float32 words are bits and not numbers.
+      inner_k_tiles: ignored.
+      soc: the chip.
+
+    >>> import numpy as np
+    >>> hex(convert_weight_to_int4pack(np.int32([[1, 2, 3, 4, 5, 6, -1, 0]])).item())
+    '0xf654321'
+    """
+    return dispatch(convert_weight_to_int4pack, locals())
