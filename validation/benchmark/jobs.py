@@ -27,8 +27,8 @@ def data(*shape: int, dtype: Any = jnp.bfloat16, seed: int = 0) -> jax.Array:
     return jax.device_put(values.astype(jnp.dtype(dtype)))
 
 
-def headline_jobs(shape: tuple[int, int]) -> dict[str, Job]:
-    x, other, gamma = data(*shape), data(*shape, seed=1), data(shape[1], seed=2)
+def headline_jobs(shape: tuple[int, int], make: Callable[..., Any] = data) -> dict[str, Job]:
+    x, other, gamma = make(*shape), make(*shape, seed=1), make(shape[1], seed=2)
     return {
         INT8: (ja.dynamic_quant, x),
         MXFP8: (mxfp8, x),
