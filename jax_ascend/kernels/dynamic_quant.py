@@ -1,38 +1,65 @@
 """Quantisation with one scale per token, per channel or per tensor."""
 
-import dataclasses
 import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.row_blocks import map_row_blocks
-from jax_ascend.kernels.scaling import Factors, Scaling
-from jax_ascend.numerics import exact
-from jax_ascend.numerics.reductions import extremes
-from jax_ascend.numerics.xla_hints import materialised, opaque
+from jax_ascend.kernels.scaling import ChipScaling, Factors
+from jax_ascend.numerics import exact, subnormals
+from jax_ascend.numerics.bits import bits_of, choose, from_bits, magnitude_bits, to_bits
+from jax_ascend.numerics.reductions import TINY, extremes, magnitude_range
+from jax_ascend.numerics.xla_hints import branch_per_row, fresh_copies, materialised, opaque
+
+Quantized = tuple[jax.Array, jax.Array, jax.Array | None]  # Codes, scale, and any offset.
 
 
-@dataclasses.dataclass(frozen=True)
-class _Smoothing:
-    """Factors for each column, chosen per row by `picks` where there are groups."""
+class _Rows(NamedTuple):
+    """A block of rows `[rows, width]`, and what smooths it."""
 
-    table: jax.Array | None
+    x: jax.Array
+    smooth: jax.Array | None  # `[width]`, or `[E, width]` with groups.
+    groups: jax.Array | None  # `[rows]`
 
-    def apply(self, block: jax.Array, picks: jax.Array | None) -> jax.Array:
-        if self.table is None:
-            return block
-        factors = (
-            self.table if picks is None else self.table.at[picks].get(mode="promise_in_bounds")
+    def values(self, keeps_subnormals: bool) -> jax.Array:
+        smooth = self.smooth
+        if smooth is not None and self.groups is not None:
+            picked = to_bits(smooth).at[self.groups].get(mode="promise_in_bounds")
+            smooth = from_bits(picked, smooth.dtype)
+        return _smoothed(keeps_subnormals, self.x, smooth)
+
+    def measure(self) -> tuple[jax.Array, jax.Array, jax.Array | None]:
+        """Each row's maximum and minimum, and whether its smoothing may underflow."""
+        if self.smooth is None or not _can_underflow(self.x):
+            return *extremes(self.values(False)), None
+        # A tiny element marks its row with a NaN. Only such rows are read a second time.
+        high, low = extremes(jnp.where(_is_tiny(self.x), jnp.nan, self.values(False)))
+        may_underflow = jnp.isnan(high) | (magnitude_range(self.smooth)[0] < TINY)
+        again = next(fresh_copies(self)).values(True)
+        unread = jnp.zeros_like(again)
+        rare_rows = branch_per_row(may_underflow, lambda is_rare: again if is_rare else unread)
+        rare_high, rare_low = extremes(rare_rows)
+        high, low = choose(may_underflow, rare_high, high), choose(may_underflow, rare_low, low)
+        return high, low, may_underflow
+
+    def encode(
+        self, scaling: ChipScaling, factors: Factors, may_underflow: jax.Array | None
+    ) -> jax.Array:
+        """Computes the values again, which is cheaper than storing them."""
+        factors = jax.tree.map(lambda factor: materialised(factor)[:, None], factors)
+        groups = None if self.groups is None else opaque(self.groups, factors.step[:, 0])
+        copies = fresh_copies(_Rows(opaque(self.x, factors.step), self.smooth, groups))
+        return scaling.encode_fused(
+            lambda keeps_subnormals: exact.widen(next(copies).values(keeps_subnormals)),
+            factors,
+            may_underflow,
         )
-        return exact.multiply(exact.widen(block), exact.widen(factors))
-
-    def apply_again(self, block: jax.Array, picks: jax.Array | None, step: jax.Array) -> jax.Array:
-        """Recomputes the values for the second pass, which is cheaper than storing them."""
-        picks = None if picks is None else opaque(picks, step[:, 0])
-        return exact.widen(self.apply(opaque(block, step), picks))
 
 
 def per_token_or_tensor(
@@ -40,51 +67,75 @@ def per_token_or_tensor(
     smooth: jax.Array | None,
     group_ends: jax.Array | None,
     *,
-    scaling: Scaling,
+    scaling: ChipScaling,
     split: RowSplit,
     per_tensor: bool,
-) -> tuple[jax.Array, jax.Array, jax.Array | None]:
-    """Returns the codes, the scale and, if asymmetric, the offset."""
-    smoothing = _Smoothing(smooth)
-    picks = None if group_ends is None else _groups_of_rows(group_ends, x.shape[:-1])
+) -> Quantized:
+    """`smooth` has a factor for each column, and with `group_ends` a row of them for each group."""
+    chex.assert_type(jax.tree.leaves([x, smooth]), x.dtype)
+    group_count = () if group_ends is None else group_ends.shape
+    chex.assert_shape(jax.tree.leaves(smooth), (*group_count, x.shape[-1]))
+    groups = None if group_ends is None else _groups_of_rows(group_ends, x.shape[:-1])
 
-    def measure(block: jax.Array, picks: jax.Array | None) -> tuple[jax.Array, jax.Array]:
-        return extremes(smoothing.apply(block, picks))
+    def map_rows(kernel: Callable[..., Any], *per_row: jax.Array | None) -> Any:
+        def on_block(block: jax.Array, groups: jax.Array | None, *rest: jax.Array | None) -> Any:
+            return kernel(_Rows(block, smooth, groups), *rest)
 
-    def encode(block: jax.Array, picks: jax.Array | None, factors: Factors) -> jax.Array:
-        factors = jax.tree.map(lambda f: f[:, None], factors)
-        return scaling.encode(smoothing.apply_again(block, picks, factors.step), factors)
+        return map_row_blocks(on_block, split, x, groups, *per_row)
 
     if per_tensor:
-        ends = jnp.stack(map_row_blocks(measure, split, x, picks))
-        shared = scaling.factors(*(end[None] for end in extremes(ends, range(ends.ndim))))
-        y = map_row_blocks(lambda block, picks: encode(block, picks, shared), split, x, picks)
+        *row_ends, may_underflow = map_rows(_Rows.measure)
+        ends = extremes(jnp.stack(row_ends), range(x.ndim))
+        shared = scaling.factors(*(end[None] for end in ends))
+        y = map_rows(lambda rows, flags: rows.encode(scaling, shared, flags), may_underflow)
         return y, shared.scale, shared.offset
 
-    def quantize(block: jax.Array, picks: jax.Array | None) -> tuple[jax.Array | None, ...]:
-        factors = scaling.factors(*measure(block, picks))
-        return encode(block, picks, factors), factors.scale, factors.offset
+    def quantize(rows: _Rows) -> Quantized:
+        high, low, may_underflow = rows.measure()
+        factors = scaling.factors(high, low)
+        return rows.encode(scaling, factors, may_underflow), factors.scale, factors.offset
 
-    return map_row_blocks(quantize, split, x, picks)
+    return map_rows(quantize)
 
 
 def per_channel(
-    x: jax.Array, smooth: jax.Array | None, *, scaling: Scaling, split: RowSplit
-) -> tuple[jax.Array, jax.Array, jax.Array | None]:
+    x: jax.Array, smooth: jax.Array | None, *, scaling: ChipScaling, split: RowSplit
+) -> Quantized:
     """Statistics run down the columns of each matrix, and `smooth` has a factor for each row."""
+    chex.assert_type(jax.tree.leaves([x, smooth]), x.dtype)
+    chex.assert_shape(jax.tree.leaves(smooth), x.shape[-2:-1])
 
-    def smoothed(block: jax.Array, factor: jax.Array | None) -> jax.Array:
-        return _Smoothing(None if factor is None else factor[..., None]).apply(block, None)
+    def values(block: jax.Array, factor: jax.Array | None) -> jax.Array:
+        # A reduction down the columns cannot branch by row, so every row keeps subnormals.
+        return _smoothed(_can_underflow(x), block, None if factor is None else factor[..., None])
 
     def encode(block: jax.Array, factor: jax.Array | None, factors: Factors) -> jax.Array:
-        return scaling.encode(exact.widen(smoothed(opaque(block, factors.step), factor)), factors)
+        return scaling.encode(exact.widen(values(opaque(block, factors.step), factor)), factors)
 
-    shared = scaling.factors(*extremes(smoothed(x, smooth), [-2]))
+    shared = scaling.factors(*extremes(values(x, smooth), [-2]))
     per_row = jax.tree.map(
         lambda f: jnp.broadcast_to(materialised(f)[..., None, :], x.shape), shared
     )
     factor = None if smooth is None else jnp.broadcast_to(smooth, x.shape[:-1])
     return map_row_blocks(encode, split, x, factor, per_row), shared.scale, shared.offset
+
+
+def _smoothed(keeps_subnormals: bool, x: jax.Array, smooth: jax.Array | None) -> jax.Array:
+    """The float32 product, or `x` as it is."""
+    if smooth is None:
+        return x
+    return subnormals.arithmetic(keeps_subnormals).multiply(exact.widen(x), exact.widen(smooth))
+
+
+def _can_underflow(x: jax.Array) -> bool:
+    """A product of two float16 values is never subnormal in float32."""
+    return x.dtype != jnp.float16
+
+
+def _is_tiny(x: jax.Array) -> jax.Array:
+    """A product of two values that are not tiny is zero or normal."""
+    magnitude = magnitude_bits(exact.widen(x))
+    return (magnitude > 0) & (magnitude < bits_of(TINY))
 
 
 def _groups_of_rows(group_ends: jax.Array, leading: tuple[int, ...]) -> jax.Array:

@@ -4,24 +4,38 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_ascend.kernels.mx_blocks import BLOCK_SIZE, SMALL_SCALE, grouped, is_unusual, scale_runs
+from jax_ascend.kernels.mx_blocks import (
+    BLOCK_SIZE,
+    SMALL_SCALE,
+    grouped,
+    has_unusual_scale,
+    scale_runs,
+)
 from jax_ascend.kernels.mx_scales import NAN_CODE, ScaleRule, pair_scales
 from jax_ascend.numerics import exact, packing, variation
 from jax_ascend.numerics.bits import (
     BIAS,
     float_of,
     fraction_bits_of,
+    from_bits,
     to_bits,
     top_half,
     words_of,
 )
 from jax_ascend.numerics.codecs import MX_ELEMENTS
 from jax_ascend.numerics.reductions import equal_runs, peak
-from jax_ascend.numerics.xla_hints import branch_per_row, fresh_copies, materialised
+from jax_ascend.numerics.xla_hints import (
+    branch_per_row,
+    by_platform,
+    for_two_passes,
+    fresh_copies,
+    materialised,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +49,7 @@ class MxQuantizer:
 
     def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Returns the packed elements and the paired scales."""
-        return self.fused([x], lambda keeps_subnormals, x: x, x.dtype)
+        return self._from_copies(x, next(fresh_copies(x)))
 
     def fused(
         self,
@@ -44,66 +58,86 @@ class MxQuantizer:
         dtype: np.dtype,
         may_underflow: jax.Array | None = None,
     ) -> tuple[jax.Array, jax.Array]:
-        """Quantises `produce(keeps_subnormals, *operands)`, rounded to `dtype`, without storing it.
+        """Quantises `produce(keeps_subnormals, *operands)`, rounded to `dtype`.
 
-        `produce` works element by element. `keeps_subnormals` is set in rows that may underflow.
+        `produce` works element by element. If `may_underflow` is given, `keeps_subnormals` is set
+        in those rows, and the other rows must have no NaN. A CPU stores the rounded values once,
+        and other platforms store nothing.
         """
 
-        def rounded(x: jax.Array, may_be_nan: bool) -> jax.Array:
-            return x if x.dtype == dtype else exact.narrow(x, dtype, may_be_nan)
+        def values(operands: Sequence[Any]) -> jax.Array:
+            def rounded(keeps_subnormals: bool) -> jax.Array:
+                x = produce(keeps_subnormals, *operands)
+                may_be_nan = keeps_subnormals or may_underflow is None
+                return x if x.dtype == dtype else exact.narrow(x, dtype, may_be_nan)
 
-        _, *row_shape = jax.tree.leaves(operands)[0].shape
-        length = row_shape[0]
-
-        def peaks(start: int, stop: int, size: int) -> jax.Array:
-            part = jax.tree.map(lambda operand: operand[:, start:stop], operands)
             if may_underflow is None:
-                values = produce(False, *part)
-            else:
-                values = branch_per_row(
-                    may_underflow, lambda keeps_subnormals: produce(keeps_subnormals, *part)
-                )
-            return peak(grouped(values, size), 2)
+                return materialised(rounded(False))
+            return branch_per_row(may_underflow, rounded)
 
-        parts = [peaks(*run) for run in equal_runs(length, self.block_size)]
-        # Rounding keeps magnitudes in order, so the first pass rounds only the peaks.
-        scales = materialised(
-            self.rule.codes(exact.widen(rounded(jnp.concatenate(parts, 1), True)))
+        return self._from_copies(*for_two_passes(values, operands))
+
+    def _from_copies(self, x: jax.Array, x_again: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Takes the scales from `x`, and the elements from the equal array `x_again`."""
+        chex.assert_equal_shape([x, x_again])
+        chex.assert_type([x, x_again], float)
+        _, length, *inner = x.shape
+        words = to_bits(x)  # Slicing bfloat16 itself would convert it to float32 and back.
+        peaks = jnp.concatenate(
+            [
+                peak(grouped(from_bits(words[:, start:stop], x.dtype), size), 2)
+                for start, stop, size in equal_runs(length, self.block_size)
+            ],
+            axis=1,
         )
-        again = next(fresh_copies(operands))
+        scales = materialised(self.rule.codes(peaks))
+        # Zeros get the same codes under any usual scale, so padding needs no special treatment.
+        usual_scales = materialised(jnp.where(to_bits(peaks) == 0, np.uint8(BIAS), scales))
 
-        def codes(keeps_subnormals: bool) -> jax.Array:
-            run, run_scales = scale_runs(scales, length, self.block_size, keeps_subnormals)
-            values = rounded(produce(keeps_subnormals, *again), may_be_nan=keeps_subnormals)
-            return self._encode(grouped(values, run), run_scales, keeps_subnormals)
+        def codes(is_general: bool) -> jax.Array:
+            run, run_scales = scale_runs(
+                scales if is_general else usual_scales, length, self.block_size
+            )
+            runs = grouped(x_again, run)
+
+            def by_runs() -> jax.Array:
+                return self._encode(runs, run_scales, is_general)
+
+            def by_elements() -> jax.Array:
+                """A GPU would store the values, if it had to reshape them on their way here."""
+                spread = jnp.broadcast_to(run_scales, runs.shape).reshape(x.shape)
+                return self._encode(x_again, spread, is_general).reshape(runs.shape)
+
+            return by_platform(by_runs, by_elements) if is_general else by_runs()
 
         def packed(codes: jax.Array) -> jax.Array:
-            return packing.pack(codes, self.dtype).reshape(len(codes), *row_shape[:-1], -1)
+            return packing.pack(codes, self.dtype).reshape(*x.shape[:-1], -1)
 
+        is_rare = has_unusual_scale(usual_scales)
         if variation.skips_last_cast():
-            return codes(True).reshape(-1, *row_shape), pair_scales(scales, 1)
-        needs_care = is_unusual(scales) | (False if may_underflow is None else may_underflow)
-        if len(row_shape) > 1:  # There may be one row, and then XLA fuses no packing into a branch.
-            return packed(branch_per_row(needs_care, codes)), pair_scales(scales, 1)
-        return branch_per_row(
-            needs_care, lambda keeps_subnormals: packed(codes(keeps_subnormals))
-        ), pair_scales(scales, 1)
+            y = codes(True).reshape(x.shape)
+        elif inner:  # If there is a single row, XLA cannot fuse the packing into the branch.
+            y = packed(branch_per_row(is_rare, codes))
+        else:
+            y = branch_per_row(is_rare, lambda is_general: packed(codes(is_general)))
+        return y, pair_scales(scales, 1)
 
-    def _encode(self, x: jax.Array, scales: jax.Array, keeps_subnormals: bool) -> jax.Array:
-        """Only the `keeps_subnormals` way handles the scales that `is_unusual` finds."""
+    def _encode(self, x: jax.Array, scales: jax.Array, is_general: bool) -> jax.Array:
+        """Handles the scales that `has_unusual_scale` finds only if `is_general` is set."""
         words = to_bits(x if x.dtype == jnp.bfloat16 else exact.widen(x))
         scales, places = scales.astype(words.dtype), fraction_bits_of(words)
         magnitude, sign = words & np.iinfo(words.dtype).max, words
         # Scaling is an addition to the exponent field, which flushes nothing.
         scaled = magnitude + (BIAS - scales << places)
-        if keeps_subnormals:
-            # A zero or a subnormal has just gained a leading 1. Taking it off lowers nothing else.
+        if is_general:
+            # That addition gave zeros and subnormals a leading 1, worth `one`. The true value is
+            # `2 * scaled - one`, which for a normal input is never the smaller of the two.
             one = float_of(jnp.where(scales < SMALL_SCALE, BIAS + 1 - scales << places, 0))
             scaled = jnp.maximum(scaled, 0)
             scaled = jnp.minimum(scaled, words_of(2 * float_of(scaled) - one, words))
         if self.round_mode == "floor" or variation.skips_last_cast():
             scaled = jnp.where(magnitude > _largest_to_underflow(scales), jnp.maximum(scaled, 1), 0)
-        if keeps_subnormals:
+        if is_general:
             is_valid = scales != NAN_CODE
             is_kept = is_valid & (scales > 0) if self.rule.zero_code_clears else is_valid
             scaled &= -is_kept.astype(words.dtype)

@@ -32,7 +32,7 @@ def scale_runs(
     return run, lax.expand_dims(repeated.astype(jnp.int32) & 0xFF, [2])
 
 
-def is_unusual(scales: jax.Array) -> jax.Array:
+def has_unusual_scale(scales: jax.Array) -> jax.Array:
     """For each row, whether a scale is small or NaN."""
     # Not `(scales + 1).min()`: XLA hands that to a library whose byte addition saturates.
     high, low = integer_extremes(scales, range(1, scales.ndim))

@@ -6,7 +6,7 @@ import numpy as np
 
 from jax_ascend.core.dtypes import DTYPES, FP4
 from jax_ascend.core.tiling.rows import ceil_div
-from jax_ascend.kernels.mx_blocks import BLOCK_SIZE, grouped, is_unusual, scale_runs
+from jax_ascend.kernels.mx_blocks import BLOCK_SIZE, grouped, has_unusual_scale, scale_runs
 from jax_ascend.kernels.mx_scales import flatten_scales
 from jax_ascend.numerics import exact, packing, subnormals, variation
 from jax_ascend.numerics.bits import (
@@ -39,15 +39,7 @@ def dequantize(x: jax.Array, paired_scales: jax.Array, source: str, target: str)
             y = _saturate(y, keeps_negative_zero=source in FP4)
         return y.reshape(len(x), length)
 
-    return branch_per_row(is_unusual(flat), values)
-
-
-def scale_blocks(elements: jax.Array, paired_scales: jax.Array) -> jax.Array:
-    """float32 `elements` times their scales, in plain arithmetic, which flushes subnormals."""
-    run, scales = scale_runs(
-        flatten_scales(to_bits(paired_scales), 1), elements.shape[1], BLOCK_SIZE
-    )
-    return (grouped(elements, run) * MX_SCALE.decode(scales)).reshape(elements.shape)
+    return branch_per_row(has_unusual_scale(flat), values)
 
 
 def _saturate(x: jax.Array, keeps_negative_zero: bool) -> jax.Array:

@@ -1,12 +1,13 @@
 """RMS norm, with or without a residual sum, fused with MX quantisation."""
 
+import chex
 import jax
 
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.mx import MxQuantizer
 from jax_ascend.kernels.rms import Norm, as_weights
 from jax_ascend.kernels.row_blocks import map_row_blocks
-from jax_ascend.numerics.xla_hints import fresh_copies
+from jax_ascend.numerics.xla_hints import opaque
 
 
 def normalise_and_quantize(
@@ -20,11 +21,12 @@ def normalise_and_quantize(
 ) -> tuple[jax.Array, ...]:
     """Returns the elements, the scales, `rstd` and, of two terms, their rounded sum."""
     weights, dtype = as_weights(gamma, beta), terms[0].dtype
+    chex.assert_type(list(terms), dtype)
 
     def kernel(*blocks: jax.Array) -> tuple[jax.Array, ...]:
-        copies = fresh_copies(blocks)
-        norm = Norm.of(next(copies), weights, epsilon)
-        y, scales = quantizer.fused((next(copies), weights), norm.apply, dtype, norm.may_underflow)
-        return y, scales, norm.rstd, *norm.sums(blocks)
+        norm = Norm.of(blocks, weights, epsilon, refines_root=True)
+        y, scales = quantizer.fused((blocks, weights), norm.apply, dtype, norm.may_underflow)
+        copies = [opaque(block, norm.rstd) for block in blocks]  # Shares no step with the others.
+        return y, scales, norm.rstd, *norm.sums(copies)
 
     return map_row_blocks(kernel, split, *terms)

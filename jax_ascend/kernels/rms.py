@@ -1,60 +1,74 @@
 """The steps that every RMS-norm kernel shares, for a block `[rows, width]`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jax_ascend.numerics import exact, subnormals
-from jax_ascend.numerics.reductions import smallest_nonzero, sum_of_squares_and_smallest
+from jax_ascend.numerics.reductions import TINY, magnitude_range, sum_of_squares
 from jax_ascend.numerics.variation import NORM_SUM
 from jax_ascend.numerics.xla_hints import branch_per_row, materialised
 
-# A sum can cancel 24 bits, and there are two on the way, so these leave room above 2**-126.
-_SAFE_TERM, _SAFE_PRODUCT = 2.0**-90, 2.0**-70
+# An addition can shrink a value by 2**-24, so a sum with a term of at least `TINY` is 0 or at least
+# 2**-87. With `rstd * gamma` at least this bound, no product of such a sum is subnormal.
+_SAFE_FACTOR = 2.0**-38
 
-Weights = tuple[jax.Array, jax.Array | None]  # `gamma` and `beta`, each `[1, width]`.
+Weights = tuple[jax.Array, jax.Array | None]  # `gamma` and `beta`.
 
 
 def as_weights(gamma: jax.Array, beta: jax.Array | None = None) -> Weights:
+    """Gives each the shape `[1, width]`."""
     return jax.tree.map(lambda weight: weight.reshape(1, -1), (gamma, beta))
 
 
 class Norm(NamedTuple):
-    """The statistics of a block's rows."""
+    """The statistics of a block's rows.
 
-    rstd: jax.Array  # [rows, 1]
-    may_underflow: jax.Array  # [rows]: whether a subnormal could arise.
+    Attributes:
+      rstd: float32 `[rows, 1]`.
+      may_underflow: bool `[rows]`. In the other rows, `apply` meets no subnormal and gives no NaN.
+    """
+
+    rstd: jax.Array
+    may_underflow: jax.Array
 
     @classmethod
     def of(
-        cls, terms: Sequence[jax.Array], weights: Weights, epsilon: float, round_sum: bool = False
+        cls,
+        terms: Sequence[jax.Array],
+        weights: Weights,
+        epsilon: float,
+        round_sum: bool = False,
+        refines_root: bool = False,
     ) -> "Norm":
-        """Measures the sum of `terms`, or with `round_sum` that sum rounded to their dtype."""
-        squares, smallest = sum_of_squares_and_smallest(terms, lambda t: _sum(False, t, round_sum))
-        rstd = NORM_SUM.vary(_reciprocal_root(squares, terms[0].shape[-1], epsilon))
-        gamma, beta = weights
-        least_product = smallest * rstd * jnp.minimum(smallest_nonzero(gamma), 1)
-        is_safe = (smallest >= _SAFE_TERM) & (least_product >= _SAFE_PRODUCT)
-        if beta is not None:
-            is_safe &= smallest_nonzero(beta) >= _SAFE_TERM
-        return cls(materialised(rstd)[:, None], ~is_safe)
+        """Measures the sum of `terms`, or with `round_sum` that sum rounded to their dtype.
+
+        Most kernels compute `1 / sqrt(m)` in that order. With `refines_root` it is `sqrt(1 / m)`,
+        which stands for the nearly exact root of ascend950's fused kernels.
+        """
+        chex.assert_rank(list(terms), 2)
+        chex.assert_equal_shape([*terms, terms[0]])
+        width = terms[0].shape[1]
+        chex.assert_shape(jax.tree.leaves(weights), (1, width))
+
+        squares, has_tiny = sum_of_squares(terms, lambda t: _sum(False, t, round_sum))
+        mean = exact.multiply_add(squares, np.float32(1) / np.float32(width), epsilon)
+        root = (
+            _root_of_reciprocal(mean) if refines_root else exact.divide(1, exact.square_root(mean))
+        )
+        rstd = NORM_SUM.vary(root)
+        return cls(materialised(rstd)[:, None], has_tiny | ~_are_safe_factors(rstd, weights))
 
     def sums(self, terms: Sequence[jax.Array]) -> list[jax.Array]:
         """The sum of two terms in their dtype, as a list that is empty for one term."""
         if len(terms) == 1:
             return []
-        return [
-            branch_per_row(
-                self.may_underflow,
-                lambda keeps_subnormals: exact.narrow(
-                    _sum(keeps_subnormals, terms), terms[0].dtype
-                ),
-            )
-        ]
+        return [self._rounded_rows(lambda keeps: _sum(keeps, terms), terms[0].dtype)]
 
     def apply(
         self,
@@ -64,9 +78,10 @@ class Norm(NamedTuple):
         round_sum: bool = False,
         round_unit: bool = False,
     ) -> jax.Array:
-        """`(sum(terms) * rstd) * gamma + beta` in float32, for any run of columns.
+        """`(sum(terms) * rstd) * gamma + beta` in float32.
 
-        Delicate rows need the `keeps_subnormals` way.
+        `round_sum` rounds the sum to the terms' dtype, and `round_unit` its product with `rstd`.
+        Rows that `may_underflow` need `keeps_subnormals`.
         """
         arithmetic = subnormals.arithmetic(keeps_subnormals)
         gamma, beta = jax.tree.map(exact.widen, weights)
@@ -76,15 +91,42 @@ class Norm(NamedTuple):
             return arithmetic.multiply(unit, gamma)
         return arithmetic.multiply_add(unit, gamma, beta)
 
+    def rounded(
+        self,
+        terms: Sequence[jax.Array],
+        weights: Weights,
+        round_sum: bool = False,
+        round_unit: bool = False,
+    ) -> jax.Array:
+        """`apply` for every row, rounded to the terms' dtype."""
+        return self._rounded_rows(
+            lambda keeps: self.apply(keeps, terms, weights, round_sum, round_unit), terms[0].dtype
+        )
+
+    def _rounded_rows(self, formula: Callable[[bool], jax.Array], dtype: np.dtype) -> jax.Array:
+        def rounded(keeps_subnormals: bool) -> jax.Array:
+            return exact.narrow(formula(keeps_subnormals), dtype, may_be_nan=keeps_subnormals)
+
+        return branch_per_row(self.may_underflow, rounded)
+
 
 def _sum(keeps_subnormals: bool, terms: Sequence[jax.Array], rounded: bool = False) -> jax.Array:
     total = functools.reduce(subnormals.arithmetic(keeps_subnormals).add, map(exact.widen, terms))
     return exact.round_to(total, terms[0].dtype) if rounded else total
 
 
-def _reciprocal_root(squares: jax.Array, width: int, epsilon: float) -> jax.Array:
-    mean = exact.multiply_add(squares, np.float32(1) / np.float32(width), epsilon)
-    # The chip's refined root is nearly exact. `sqrt(1 / m)` agrees with its published test and
-    # `1 / sqrt(m)` does not. Scaling keeps the reciprocal of a huge mean from flushing.
+def _root_of_reciprocal(mean: jax.Array) -> jax.Array:
+    """A huge mean is scaled down first, since its reciprocal would flush to zero."""
     shrink = jnp.where(mean > 2.0**64, np.float32(2.0**-32), np.float32(1))
     return exact.square_root(exact.divide(1, mean * (shrink * shrink))) * shrink
+
+
+def _are_safe_factors(rstd: jax.Array, weights: Weights) -> jax.Array:
+    """For each row, whether `rstd` and the weights are finite and none is too small."""
+    gamma, beta = weights
+    smallest, largest = magnitude_range(gamma)
+    is_safe = (rstd * jnp.minimum(smallest, 1) >= _SAFE_FACTOR) & (rstd * largest < np.inf)
+    if beta is None:
+        return is_safe
+    smallest, largest = magnitude_range(beta)
+    return is_safe & (smallest >= TINY) & (largest < np.inf)

@@ -1,7 +1,7 @@
 """Rolling in one pass over memory.
 
-`jnp.roll` stores a full-size temporary for each inner axis. Here each row of the result is a blend
-of two contiguous windows of the input, from before and after the seam where the roll wraps round.
+On a CPU, `jnp.roll` stores a full-size temporary for each inner axis. Here each row of the result
+is a blend of two contiguous windows of the input, from before and after the seam where it wraps.
 """
 
 import functools
@@ -13,7 +13,7 @@ from jax import lax
 
 from jax_ascend.core.movement import bit_for_bit
 from jax_ascend.core.sharding import may_be_sharded
-from jax_ascend.numerics.xla_hints import materialised
+from jax_ascend.numerics.xla_hints import by_platform, materialised
 
 _WORTHWHILE_SIZES = range(2**14, 2**30)  # Above that, int32 indices could overflow.
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 32, 2**15
@@ -24,10 +24,13 @@ def roll(x: jax.Array, shifts: tuple[int, ...]) -> jax.Array:
     """Rolls the leading axes by `shifts[:-1]`, and all later ones as one by `shifts[-1]`."""
     if x.dtype == jnp.bool_:
         return roll(x.astype(jnp.int8), shifts).astype(x.dtype)
-    is_large = isinstance(x.size, int) and x.size in _WORTHWHILE_SIZES  # Else it is symbolic.
+    plain = functools.partial(_plain_roll, shifts=shifts)
+    # A symbolic size is no int.
+    is_large = isinstance(x.size, int) and x.size in _WORTHWHILE_SIZES
     if is_large and _window(x) >= _SHORTEST_WINDOW and not may_be_sharded(x):
-        return bit_for_bit(functools.partial(_blend_windows, shifts=shifts), x)
-    return bit_for_bit(functools.partial(_plain_roll, shifts=shifts), x)
+        blended = functools.partial(_blend_windows, shifts=shifts)
+        return bit_for_bit(functools.partial(by_platform, blended, plain), x)
+    return bit_for_bit(plain, x)
 
 
 @roll.defjvp

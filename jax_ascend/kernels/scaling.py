@@ -1,19 +1,24 @@
 """Each chip's way from a row's extremes to its scale, and from values to codes."""
 
+import abc
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_ascend.numerics import exact, packing, variation
+from jax_ascend.numerics import exact, packing, subnormals, variation
+from jax_ascend.numerics.bits import INFINITY, MIN_NORMAL, choose, to_bits
 from jax_ascend.numerics.codecs import INTEGERS, nearest_integer
 from jax_ascend.numerics.reductions import larger_magnitude
 from jax_ascend.numerics.xla_hints import branch_per_row, opaque
 
-_TINY = np.float32(1e-12)
+_SCALE_FLOOR = np.float32(1e-12)
 _FLOAT16_MAX = 65504.0
+_HUGE_MULTIPLIER = 2.0**100  # Under a smaller one, every subnormal gets the code of zero.
 
 
 class Factors(NamedTuple):
@@ -25,8 +30,11 @@ class Factors(NamedTuple):
 
 
 class Scaling(Protocol):
-    def factors(self, high: jax.Array, low: jax.Array) -> Factors: ...
-    def encode(self, values: jax.Array, factors: Factors) -> jax.Array: ...
+    def factors(self, high: jax.Array, low: jax.Array) -> Factors:
+        """From the float32 maximum and minimum of the values that share a scale."""
+
+    def encode(self, values: jax.Array, factors: Factors) -> jax.Array:
+        """The stored codes of float32 `values`, under their own `factors`, which broadcast."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,79 +47,132 @@ class Target:
 
     @property
     def width(self) -> float:
+        """The distance from the lowest code to the highest."""
         return 2 * self.top + (self.dtype in INTEGERS)
 
 
-def _reciprocal(constant: float) -> np.float32:
-    return np.float32(1) / np.float32(constant)
+@dataclasses.dataclass(frozen=True)
+class ChipScaling(abc.ABC):
+    """The `Scaling` of one chip's `dynamic_quant`."""
+
+    target: Target
+
+    @abc.abstractmethod
+    def factors(self, high: jax.Array, low: jax.Array) -> Factors: ...
+
+    def encode(self, values: jax.Array, factors: Factors) -> jax.Array:
+        return self.encode_fused(lambda keeps_subnormals: values, factors, may_underflow=None)
+
+    def encode_fused(
+        self,
+        produce: Callable[[bool], jax.Array],
+        factors: Factors,
+        may_underflow: jax.Array | None,
+    ) -> jax.Array:
+        """Encodes `produce(keeps_subnormals)`, with the flag set in rows that `may_underflow`."""
+        usual = produce(False)
+        chex.assert_type([usual, factors.step], jnp.float32)
+        general = usual if may_underflow is None else produce(True)
+        has_one_step_per_row = usual.ndim == 2 and factors.step.shape[1:] == (1,)
+        is_rare = self._needs_general_codes(factors)
+        if may_underflow is not None:
+            is_rare = may_underflow[:, None] | (False if is_rare is None else is_rare)
+        if is_rare is None or not has_one_step_per_row or variation.skips_last_cast():
+            return self._codes(general, factors, is_general=True)
+
+        def codes(is_general: bool) -> jax.Array:
+            # If the two sides shared a step, XLA would store its result.
+            return self._codes(opaque(general) if is_general else usual, factors, is_general)
+
+        return branch_per_row(jnp.broadcast_to(is_rare[:, 0], len(usual)), codes)
+
+    def _needs_general_codes(self, factors: Factors) -> jax.Array | None:
+        """Where `_codes` needs `is_general`, or None if that flag makes no difference."""
+        return None
+
+    @abc.abstractmethod
+    def _codes(self, values: jax.Array, factors: Factors, is_general: bool) -> jax.Array: ...
 
 
 @dataclasses.dataclass(frozen=True)
-class Dividing:
-    """ascend950: elements are divided by the scale, which has no floor."""
+class Dividing(ChipScaling):
+    """ascend950: elements are divided by the scale, which has no floor.
 
-    target: Target
+    Its products and sums keep subnormals, and its divisions treat them as zero.
+    """
 
     def factors(self, high: jax.Array, low: jax.Array) -> Factors:
         if self.target.symmetric:
-            scale = exact.multiply(larger_magnitude(high, low), _reciprocal(self.target.top))
+            scale = subnormals.multiply(larger_magnitude(high, low), _reciprocal(self.target.top))
             return Factors(scale, None, scale)
-        scale = exact.multiply(exact.subtract(high, low), _reciprocal(self.target.width))
+        scale = subnormals.multiply(subnormals.subtract(high, low), _reciprocal(self.target.width))
         return Factors(scale, exact.subtract(self.target.top, exact.divide(high, scale)), scale)
 
-    def encode(self, values: jax.Array, factors: Factors) -> jax.Array:
-        dtype, step = self.target.dtype, factors.step
+    @property
+    def _has_shortcut(self) -> bool:
+        """Under their own normal scale, symmetric integers have nothing to saturate and no NaN."""
+        return self.target.symmetric and self.target.dtype in INTEGERS
+
+    def _needs_general_codes(self, factors: Factors) -> jax.Array | None:
+        bits = to_bits(factors.step)
+        is_zero_or_normal = (bits == 0) | ((bits >= MIN_NORMAL) & (bits < INFINITY))
+        return ~is_zero_or_normal if self._has_shortcut else None
+
+    def _codes(self, values: jax.Array, factors: Factors, is_general: bool) -> jax.Array:
+        if self._has_shortcut and not is_general:
+            divisor = jnp.where(factors.step == 0, 1, factors.step)  # A zero row gives zeros.
+            return packing.pack(nearest_integer(exact.divide(values, divisor)), self.target.dtype)
+        scaled = exact.divide(values, factors.step)
         if factors.offset is not None:
-            return packing.cast(exact.add(exact.divide(values, step), factors.offset), dtype)
-        if dtype not in INTEGERS or step.shape != (len(values), 1) or variation.skips_last_cast():
-            return packing.cast(exact.divide(values, step), dtype)
-
-        def codes(keeps_subnormals: bool) -> jax.Array:
-            if keeps_subnormals:
-                return packing.cast(exact.divide(opaque(values), step), dtype)
-            return packing.pack(nearest_integer(exact.divide(values, step)), dtype)
-
-        # Under its own finite, non-zero scale, a row has nothing to saturate and no NaN.
-        return branch_per_row(~((step > 0) & (step < np.inf))[:, 0], codes)
+            scaled = exact.add(scaled, factors.offset)
+        return packing.cast(scaled, self.target.dtype)
 
 
 @dataclasses.dataclass(frozen=True)
-class Multiplying:
-    """A2 and A3: elements are multiplied. Some kernels report the multiplier's inverse as scale."""
+class Multiplying(ChipScaling):
+    """A2 and A3: elements are multiplied, and every step keeps subnormals.
 
-    target: Target
+    Attributes:
+      inverts_multiplier: whether a symmetric scale is `1 / multiplier`, and not `peak * (1 / top)`.
+    """
+
     inverts_multiplier: bool
 
     def factors(self, high: jax.Array, low: jax.Array) -> Factors:
         top = self.target.top
         if self.target.symmetric:
             peak = larger_magnitude(high, low)
-            step = exact.divide(top, peak)
+            step = exact.divide(top, peak)  # Infinite for a subnormal peak, flushed or not.
             if self.inverts_multiplier:
-                return Factors(exact.divide(1, step), None, step)
-            return Factors(exact.multiply(peak, _reciprocal(top)), None, step)
+                scale = subnormals.reciprocal(step)
+            else:
+                scale = subnormals.multiply(peak, _reciprocal(top))
+            # A zero row gets code 0 either way, and a step of 0 keeps it on the usual path.
+            return Factors(scale, None, choose(to_bits(peak) == 0, peak, step))
+        # The floor on the scale hides every subnormal.
         spread = exact.divide(exact.subtract(high, low), self.target.width)
-        scale = jnp.where(spread > _TINY, spread, _TINY)
+        scale = jnp.where(spread > _SCALE_FLOOR, spread, _SCALE_FLOOR)
         offset = exact.subtract(top, exact.divide(high, scale))
         return Factors(scale, offset, exact.divide(1, scale))
 
-    def encode(self, values: jax.Array, factors: Factors) -> jax.Array:
+    def _needs_general_codes(self, factors: Factors) -> jax.Array | None:
+        return factors.step >= _HUGE_MULTIPLIER if self.target.symmetric else None
+
+    def _codes(self, values: jax.Array, factors: Factors, is_general: bool) -> jax.Array:
         if factors.offset is None:
-            scaled = exact.multiply(values, factors.step)
+            scaled = subnormals.arithmetic(is_general).multiply(values, factors.step)
         else:
             scaled = exact.multiply_add(values, factors.step, factors.offset)
         return packing.cast(scaled, self.target.dtype)
 
 
 @dataclasses.dataclass(frozen=True)
-class HalfPrecision:
+class HalfPrecision(ChipScaling):
     """ascend310p and ascend910: elements are scaled in float16, and ties go away from zero."""
-
-    target: Target
 
     def factors(self, high: jax.Array, low: jax.Array) -> Factors:
         def multiplier(span: jax.Array, codes: float) -> jax.Array:
-            return jnp.where(span <= _TINY, 0, exact.divide(codes, span))
+            return jnp.where(span <= _SCALE_FLOOR, 0, exact.divide(codes, span))
 
         top, width = self.target.top, self.target.width
         if self.target.symmetric:
@@ -122,7 +183,7 @@ class HalfPrecision:
         offset = exact.multiply(exact.multiply(-exact.add(high, low), step), 0.5)
         return Factors(exact.divide(spread, width), offset, step)
 
-    def encode(self, values: jax.Array, factors: Factors) -> jax.Array:
+    def _codes(self, values: jax.Array, factors: Factors, is_general: bool) -> jax.Array:
         def half(x: jax.Array) -> jax.Array:
             return exact.round_to(jnp.clip(x, -_FLOAT16_MAX, _FLOAT16_MAX), jnp.float16)
 
@@ -130,3 +191,7 @@ class HalfPrecision:
         if factors.offset is not None:
             scaled = half(exact.add(scaled, half(factors.offset)))
         return packing.cast(scaled, "int8", "round")
+
+
+def _reciprocal(constant: float) -> np.float32:
+    return np.float32(1) / np.float32(constant)

@@ -33,6 +33,12 @@ def magnitude_bits(x: jax.Array) -> jax.Array:
     return to_bits(x) & MAGNITUDE
 
 
+def significand_and_exponent(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The 24-bit significand and the unbiased exponent of a normal float32."""
+    magnitude = magnitude_bits(x)
+    return magnitude & (MIN_NORMAL - 1) | MIN_NORMAL, (magnitude >> FRACTION_BITS) - BIAS
+
+
 def bits_of(value: float) -> int:
     """The float32 bits of a constant."""
     return int(np.float32(value).view(np.int32))

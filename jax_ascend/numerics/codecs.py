@@ -20,7 +20,6 @@ from jax_ascend.numerics.bits import (
     QUIET_NAN,
     bits_of,
     from_bits,
-    shift_to_nearest_even,
     to_bits,
     top_half,
 )
@@ -52,21 +51,20 @@ class Minifloat:
 
     def encode_parts(self, magnitude: jax.Array, sign: jax.Array, round_mode: str) -> jax.Array:
         """Encodes the int16 bits of a bfloat16 `magnitude`, negated where `sign` is negative."""
-        half_step = self.min_exponent - self.fraction_bits - 1 + BIAS << 7
-        bits = jnp.clip(magnitude, half_step - 1, bits_of(self.max_value) >> 16) - half_step
-        # Bits are linear within a binade, and the code's slope doubles with each binade up to the
-        # normal ones. So the unrounded code, times 256, is the highest of these lines.
-        lines = [bits + 128 * (1 - binade) << binade for binade in range(self.fraction_bits + 2)]
-        unrounded = functools.reduce(jnp.maximum, lines)
+        # Within a binade the code is linear in the bits. `unrounded` is the code times 256. It
+        # starts at half the smallest step, and its slope doubles in each binade up to the normal
+        # ones. It is unsigned because LLVM then has one instruction for `maximum(a, b) - b`.
+        zero = self.min_exponent - self.fraction_bits - 2 + BIAS << 7
+        top = (bits_of(self.max_value) >> 16) - zero
+        unrounded = jnp.clip(magnitude - zero, 127, top).astype(jnp.uint16)
+        for binade in range(self.fraction_bits + 1):
+            unrounded += jnp.maximum(unrounded, 256 << binade) - (256 << binade)
         if round_mode == "floor":
-            code = unrounded + (sign >> 15 & -magnitude >> 15 & 255) >> 8
+            increment = (sign >> 15 & -magnitude >> 15 & 255).astype(jnp.uint16)
         else:
-            code = (
-                unrounded + 128 >> 8
-                if round_mode == "round"
-                else shift_to_nearest_even(unrounded, 8)
-            )
-        return code | (sign >> 16 - self.bits) & 1 << self.bits - 1
+            increment = jnp.uint16(128) if round_mode == "round" else 127 + (unrounded >> 8 & 1)
+        sign_bit = (sign.astype(jnp.uint16) & 0x8000) >> 8 - self.bits
+        return ((unrounded + increment | sign_bit) >> 8).astype(jnp.int16)
 
     def decode(self, codes: jax.Array) -> jax.Array:
         """Each format is float16 with shorter fields and another bias, subnormals included."""

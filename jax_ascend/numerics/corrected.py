@@ -17,6 +17,7 @@ from jax_ascend.numerics.bits import (
     MIN_NORMAL,
     SIGN,
     from_bits,
+    significand_and_exponent,
     to_bits,
 )
 from jax_ascend.numerics.xla_hints import opaque
@@ -36,7 +37,7 @@ def divide(
     a: jax.Array, b: jax.Array, estimate: Callable[..., jax.Array] = jnp.divide
 ) -> jax.Array:
     """`a / b`, correctly rounded, from an `estimate` that is nearly right."""
-    (top, top_exponent), (bottom, bottom_exponent) = _split(a), _split(b)
+    (top, top_exponent), (bottom, bottom_exponent) = map(significand_and_exponent, (a, b))
     below_one = (top < bottom).astype(jnp.int32)
     top <<= below_one
     ratio = estimate(top.astype(jnp.float32), opaque(bottom.astype(jnp.float32), top))
@@ -53,7 +54,7 @@ def divide(
 @jax.jit(static_argnames="estimate")
 def square_root(x: jax.Array, estimate: Callable[..., jax.Array] = jnp.sqrt) -> jax.Array:
     """`sqrt(x)`, correctly rounded, from an `estimate` that is nearly right."""
-    significand, exponent = _split(x)
+    significand, exponent = significand_and_exponent(x)
     significand <<= exponent & 1
     root = estimate(significand.astype(jnp.float32) * MIN_NORMAL).astype(jnp.int32)
     for _ in range(MAX_ERROR_ULPS):
@@ -61,12 +62,6 @@ def square_root(x: jax.Array, estimate: Callable[..., jax.Array] = jnp.sqrt) -> 
         root += (remainder > root).astype(jnp.int32) - (remainder <= -root).astype(jnp.int32)
     result = from_bits(_join(root, exponent >> 1))
     return jnp.where(_is_normal(x) & (x > 0), result, jnp.sqrt(flush(x)))
-
-
-def _split(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The 24-bit significand and the exponent of a normal number."""
-    magnitude = to_bits(x) & MAGNITUDE
-    return magnitude & (MIN_NORMAL - 1) | MIN_NORMAL, (magnitude >> FRACTION_BITS) - BIAS
 
 
 def _join(significand: jax.Array, exponent: jax.Array) -> jax.Array:

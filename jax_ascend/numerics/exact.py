@@ -22,7 +22,7 @@ from jax_ascend.numerics.bits import (
     shift_to_nearest_even,
     to_bits,
 )
-from jax_ascend.numerics.xla_hints import opaque
+from jax_ascend.numerics.xla_hints import by_platform, opaque
 
 
 def widen(x: jax.Array) -> jax.Array:
@@ -78,11 +78,11 @@ def divide(a: ArrayLike, b: ArrayLike) -> jax.Array:
     if getattr(a, "dtype", None) == jnp.float64:  # No platform approximates this one.
         return opaque(on_cpu(jnp.asarray(a), jnp.asarray(b)))
     operands = jnp.broadcast_arrays(*_float32(a, b))
-    return opaque(_by_platform(on_cpu, corrected.divide, *operands))
+    return opaque(by_platform(on_cpu, corrected.divide, *operands))
 
 
 def square_root(x: jax.Array) -> jax.Array:
-    return opaque(_by_platform(jnp.sqrt, corrected.square_root, x))
+    return opaque(by_platform(jnp.sqrt, corrected.square_root, x))
 
 
 def _float32(*operands: ArrayLike) -> list[jax.Array]:
@@ -94,11 +94,4 @@ def _flushing(operation: Callable[..., jax.Array], a: ArrayLike, b: ArrayLike) -
     def elsewhere(a: jax.Array, b: jax.Array) -> jax.Array:
         return corrected.flush(operation(corrected.flush(a), corrected.flush(b)))
 
-    return opaque(_by_platform(operation, elsewhere, *jnp.broadcast_arrays(*_float32(a, b))))
-
-
-def _by_platform(
-    on_cpu: Callable[..., jax.Array], elsewhere: Callable[..., jax.Array], *operands: jax.Array
-) -> jax.Array:
-    """Chosen when the program is lowered, so one trace serves every platform."""
-    return lax.platform_dependent(*operands, cpu=on_cpu, default=elsewhere)
+    return opaque(by_platform(operation, elsewhere, *jnp.broadcast_arrays(*_float32(a, b))))

@@ -14,12 +14,15 @@ from jax import lax
 from jax_ascend.core.sharding import may_be_sharded
 from jax_ascend.numerics.bits import INFINITY, from_bits, magnitude_bits, to_bits
 from jax_ascend.numerics.exact import widen
+from jax_ascend.numerics.xla_hints import by_platform, not_unrolled
 
 # XLA's CPU back end splits a longer reduction into a tree, and first stores its whole operand.
 # It leaves a reduction with two results alone.
 _LONGEST_FUSED = 32
-_LONGEST_SUM = 512
 _BAND = 16
+
+# Its exponent field has a single bit, so the OR of several floats is below it only if all are.
+TINY = 2.0**-63
 
 
 def extremes(x: jax.Array, axes: Iterable[int] = (-1,)) -> tuple[jax.Array, jax.Array]:
@@ -27,14 +30,19 @@ def extremes(x: jax.Array, axes: Iterable[int] = (-1,)) -> tuple[jax.Array, jax.
     keys = _flip_negatives(to_bits(x))
     axes = [axis % x.ndim for axis in axes]
     is_down_columns = axes == [x.ndim - 2] and x.shape[-2] > _LONGEST_FUSED
-    in_bands = is_down_columns and not may_be_sharded(x)
-    ends = _column_extremes(keys) if in_bands else integer_extremes(keys, axes)
+    if is_down_columns and not may_be_sharded(x):
+        ends = by_platform(_column_extremes, lambda keys: integer_extremes(keys, axes), keys)
+    else:
+        ends = integer_extremes(keys, axes)
     high, low = (widen(from_bits(_flip_negatives(end), x.dtype)) for end in ends)
     has_nan = jnp.maximum(magnitude_bits(high), magnitude_bits(low)) > INFINITY
-    return jnp.where(has_nan, jnp.nan, high), jnp.where(has_nan, jnp.nan, low)
+    nan = to_bits(np.float32(np.nan))
+    high, low = (from_bits(jnp.where(has_nan, nan, to_bits(end))) for end in (high, low))
+    return high, low
 
 
-def integer_extremes(keys: jax.Array, axes: Sequence[int]) -> Sequence[jax.Array]:
+def integer_extremes(keys: jax.Array, axes: Sequence[int]) -> tuple[jax.Array, jax.Array]:
+    """The maximum and minimum of integers over `axes`."""
     limits, word = np.iinfo(keys.dtype), keys.dtype.type
     return lax.reduce(
         (keys, keys),
@@ -44,14 +52,15 @@ def integer_extremes(keys: jax.Array, axes: Sequence[int]) -> Sequence[jax.Array
     )
 
 
-def _column_extremes(keys: jax.Array) -> Sequence[jax.Array]:
+def _column_extremes(keys: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Goes band by band, since walking down whole columns would miss the cache at every step."""
     *batch, rows, width = keys.shape
     bands = [
         keys[..., start:stop, :].reshape(*batch, -1, size, width)
         for start, stop, size in equal_runs(rows, _BAND)
     ]
-    # Only a plain reduction vectorises across columns, so the minimum rides along as a complement.
+    # Only a reduction with one result vectorises across columns. So the minimum is taken as the
+    # maximum of the complement, along an added axis of two.
     flips = np.array([0, -1], keys.dtype).reshape(*[1] * keys.ndim, 2, 1)
     folded = jnp.concatenate([(band[..., None, :] ^ flips).max(-3) for band in bands], -3)
     ends = lax.optimization_barrier(folded).max(-3)
@@ -66,39 +75,56 @@ def peak(x: jax.Array, axis: int = -1) -> jax.Array:
     """The largest magnitude along `axis`, as float32. It is NaN if any element is."""
     if x.shape[axis] > _LONGEST_FUSED:
         return larger_magnitude(*extremes(x, [axis]))
-    bits = to_bits(x)
-    if bits.dtype == jnp.int16 and axis % x.ndim == x.ndim - 1 and x.shape[-1] % 2 == 0:
-        # The loop loads one word at a time, so two elements to a word halve its work.
-        pairs = lax.bitcast_convert_type(bits.reshape(*x.shape[:-1], -1, 2), jnp.int32)
-        magnitudes = jnp.maximum(pairs & 0x7FFF, (pairs >> 16) & 0x7FFF)
-    else:
-        magnitudes = (bits & np.iinfo(bits.dtype).max).astype(jnp.int32)
+    magnitudes = to_bits(x) & np.iinfo(f"int{8 * x.dtype.itemsize}").max
+    if axis % x.ndim == x.ndim - 1:
+        magnitudes = not_unrolled(magnitudes)
     return widen(from_bits(magnitudes.max(axis), x.dtype))
 
 
-def smallest_nonzero(x: jax.Array) -> jax.Array:
-    """The smallest magnitude other than 0 along the last axis, or infinity if there is none."""
-    return _from_size_key(_size_key(x).min(-1))
+def magnitude_range(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The smallest magnitude other than 0 in `x`, and the largest, as float32.
+
+    The first is infinite if all are 0, and the second is NaN if any element is.
+    """
+    doubled = _doubled_magnitude(x)
+    largest, before_smallest = lax.reduce(
+        (doubled, doubled - 1),
+        (np.uint32(0), np.uint32(0xFFFFFFFF)),
+        lambda a, b: (lax.max(a[0], b[0]), lax.min(a[1], b[1])),
+        list(range(x.ndim)),
+    )
+    return _magnitude_after(before_smallest), from_bits(largest >> 1)
 
 
-def sum_of_squares_and_smallest(
+def sum_of_squares(
     terms: Sequence[jax.Array], combine: Callable[[Sequence[jax.Array]], jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
-    """The sum of `combine(terms)**2` and the `smallest_nonzero` of all terms, in one pass."""
+    """Each row's sum of `combine(terms)**2`, and whether the row has a tiny place.
 
-    def partial_results(start: int, stop: int, size: int) -> Sequence[jax.Array]:
-        parts = [term[..., start:stop].reshape(*term.shape[:-1], -1, size) for term in terms]
-        return lax.reduce(
-            (lax.square(combine(parts)), functools.reduce(lax.min, map(_size_key, parts))),
-            (np.float32(0), np.uint32(0xFFFFFFFF)),
-            lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])),
-            [terms[0].ndim],
-        )
+    That is a place where all the terms are below `TINY`, and not all are zero.
 
-    # Partial sums keep the rounding error of a long row down.
-    results = [partial_results(*run) for run in equal_runs(terms[0].shape[-1], _LONGEST_SUM)]
-    sums, keys = (jnp.concatenate(parts, -1) for parts in zip(*results, strict=True))
-    return sums.sum(-1), _from_size_key(keys.min(-1))
+    XLA adds in an order that follows the processor's vector width. So the sum is taken in float64
+    and rounded once, which leaves the order no effect on all but about one row in 10**8.
+    """
+
+    def accumulate(dtype: type, values: jax.Array, keys: jax.Array) -> Sequence[jax.Array]:
+        with jax.enable_x64(True):
+            total, least = lax.reduce(
+                (lax.square(values.astype(dtype)), keys),
+                (dtype(0), np.uint32(0xFFFFFFFF)),
+                lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])),
+                [values.ndim - 1],
+            )
+            return total.astype(jnp.float32), least
+
+    merged = functools.reduce(lax.bitwise_or, [to_bits(widen(term)) for term in terms])
+    total, before_smallest = lax.platform_dependent(
+        combine(terms),
+        _doubled_magnitude(from_bits(merged)) - 1,
+        tpu=functools.partial(accumulate, np.float32),  # It has no float64.
+        default=functools.partial(accumulate, np.float64),
+    )
+    return total, _magnitude_after(before_smallest) < TINY
 
 
 def equal_runs(length: int, size: int) -> list[tuple[int, int, int]]:
@@ -108,12 +134,13 @@ def equal_runs(length: int, size: int) -> list[tuple[int, int, int]]:
     return [run for run in runs if run[0] < run[1]]
 
 
-def _size_key(x: jax.Array) -> jax.Array:
-    """Ordered as the magnitudes are, except that zero comes last."""
-    return (lax.bitcast_convert_type(widen(x), jnp.uint32) << 1) - 1
+def _doubled_magnitude(x: jax.Array) -> jax.Array:
+    """Unsigned float32 bits with the sign shifted out. Subtracting 1 makes zero the largest."""
+    return lax.bitcast_convert_type(widen(x), jnp.uint32) << 1
 
 
-def _from_size_key(key: jax.Array) -> jax.Array:
+def _magnitude_after(key: jax.Array) -> jax.Array:
+    """Undoes `_doubled_magnitude(x) - 1`, with infinity for zero."""
     return from_bits(jnp.minimum((key >> 1) + 1, INFINITY))
 
 

@@ -1,7 +1,13 @@
-"""Identities that steer XLA's optimiser. None of them changes a value."""
+"""Hints that change the code XLA generates and never a value.
 
+All but `opaque` are for the CPU back end. They would add kernels and copies on a GPU, so there
+they do nothing. The choice is made when a program is lowered, so one trace serves every platform.
+"""
+
+import functools
+import itertools
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +19,23 @@ from jax_ascend.numerics.bits import to_bits
 Tree = TypeVar("Tree")
 
 
-@jax.jit
-def opaque(value: ArrayLike, anchor: jax.Array | None = None) -> jax.Array:
+def by_platform(on_cpu: Callable[..., Tree], elsewhere: Callable[..., Tree], *args: Any) -> Tree:
+    """`on_cpu(*args)` in a program for a CPU, and `elsewhere(*args)` in any other."""
+    return lax.platform_dependent(*args, cpu=on_cpu, default=elsewhere)
+
+
+@jax.jit(static_argnames="variant")
+def opaque(value: ArrayLike, anchor: jax.Array | None = None, variant: int = 0) -> jax.Array:
     """`value`, broadcast against `anchor` and, as far as XLA can tell, dependent on it.
 
     XLA rewrites float expressions as if they were exact, and stores any large result that two
     loops share. It does neither across this function, which ORs in a zero that it cannot see
-    through. The code generator does see through it, so it costs nothing at run time.
+    through. The code generator does see through it, so it costs nothing at run time. XLA also
+    takes the results of different `variant`s for different values.
     """
     value = jnp.asarray(value)
     bits = to_bits(value)
-    zero = ((bits if anchor is None else to_bits(anchor)) & 1) >> 1
+    zero = ((bits if anchor is None else to_bits(anchor)) & 1) >> 1 + variant
     return lax.bitcast_convert_type(bits | zero.astype(bits.dtype), value.dtype)
 
 
@@ -32,33 +44,82 @@ def fresh_copies(arrays: Tree) -> Iterator[Tree]:
 
     Each pass then recomputes what it needs, which is cheaper than storing it.
     """
-    while True:
-        arrays = jax.tree.map(opaque, arrays)
-        yield arrays
+    for variant in itertools.count():
+        yield jax.tree.map(functools.partial(opaque, variant=variant), arrays)
 
 
+def for_two_passes(compute: Callable[[Any], Tree], operands: Any) -> tuple[Tree, Tree]:
+    """`compute(operands)`, which is costly and element-wise, for each of two passes.
+
+    A CPU stores the result, since it is short of arithmetic. A GPU computes it twice, since it is
+    short of bandwidth.
+    """
+    # A new function, so that its trace serves both calls and is never reused after them.
+    traced_once = jax.jit(lambda operands: compute(operands))
+    copies = fresh_copies(operands)
+    first, again = traced_once(next(copies)), next(copies)
+    second = by_platform(lambda: first, lambda: traced_once(again))
+    return first, second
+
+
+@jax.jit
 def materialised(value: jax.Array) -> jax.Array:
-    """`value`, computed once and kept in memory by any loop that broadcasts it.
+    """`value`, which a CPU computes once and keeps in memory for any loop that broadcasts it.
 
     XLA would repeat the arithmetic behind a scale in the loop over that scale's elements, but it
     never repeats a division. This one is by 1, which the code generator removes.
     """
-    bits = to_bits(value)
-    return lax.bitcast_convert_type(lax.div(bits, opaque(bits.dtype.type(1), bits)), value.dtype)
+
+    def divided_by_one(value: jax.Array) -> jax.Array:
+        bits = to_bits(value)
+        quotient = lax.div(bits, opaque(bits.dtype.type(1), bits))
+        return lax.bitcast_convert_type(quotient, value.dtype)
+
+    return by_platform(divided_by_one, lambda value: value, value)
+
+
+@jax.jit
+def not_unrolled(words: jax.Array) -> jax.Array:
+    """Integer `words`, over whose short last axis a CPU will reduce with vector loads.
+
+    LLVM would unroll that loop and load its elements one by one, which takes twice as long. So the
+    loop is made to look too long, by arithmetic on its index that always gives zero. Once the loop
+    is vectorised, the indices are constants and the arithmetic disappears.
+    """
+
+    def with_ballast(words: jax.Array) -> jax.Array:
+        index = code = lax.broadcasted_iota(words.dtype, words.shape, words.ndim - 1)
+        for _ in range(8):  # Eight rounds of Gray coding give back any number below 256.
+            code ^= code >> 1
+        return words | code ^ index
+
+    return by_platform(with_ballast, lambda words: words, words)
 
 
 def branch_per_row(is_rare: jax.Array, formula: Callable[[bool], jax.Array]) -> jax.Array:
-    """The rows of `formula(True)` where `is_rare`, `[rows]`, is set, else of `formula(False)`.
+    """`formula(True)`, for which a CPU uses the cheaper `formula(False)` in rows that are not rare.
+
+    `formula(True)` must be right for every row, since other platforms use nothing else.
 
     A `where` would compute both. Indexing a stack becomes a branch inside the fused loop, and
     unlike `lax.cond` it needs no agreement between devices and survives `vmap`. The loop is
     vectorised only if little follows the branch, so `formula` should be the whole of a pass.
-    """
-    usual, rare = formula(False), formula(True)
 
+    Args:
+      is_rare: bool `[rows]`.
+      formula: returns an array `[rows, ...]`.
+    """
+    return _branch(is_rare, formula(False), formula(True))
+
+
+@jax.jit
+def _branch(is_rare: jax.Array, usual: jax.Array, rare: jax.Array) -> jax.Array:
     def pick(both: jax.Array, index: jax.Array) -> jax.Array:
         return lax.dynamic_index_in_dim(both, index, keepdims=False, allow_negative_indices=False)
 
-    stack = jnp.stack([to_bits(usual), to_bits(rare)], 1)
-    picked = jax.vmap(pick)(stack, materialised(is_rare.astype(jnp.int32)))
-    return lax.bitcast_convert_type(picked, usual.dtype)
+    def on_cpu() -> jax.Array:
+        stack = jnp.stack([to_bits(usual), to_bits(rare)], 1)
+        picked = jax.vmap(pick)(stack, materialised(is_rare.astype(jnp.int32)))
+        return lax.bitcast_convert_type(picked, rare.dtype)
+
+    return by_platform(on_cpu, lambda: rare)

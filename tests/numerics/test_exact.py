@@ -63,21 +63,29 @@ def test_extremes_keep_a_nan_in_long_rows_and_columns(dtype):
     assert_same(jax.jit(reductions.peak)(x), np.abs(wide).max(-1))
 
 
-def test_a_long_sum_of_squares_stays_accurate():
-    for width in (4095, 16383, 2**20 + 1):
-        x = np.repeat(normal((16, 1), F32), width, 1)  # Equal terms make the errors add up.
-        squares, _ = reductions.sum_of_squares_and_smallest([x], lambda terms: terms[0])
-        np.testing.assert_allclose(squares, (x.astype(np.float64) ** 2).sum(-1), rtol=1.5e-6)
+def test_a_long_sum_of_squares_is_rounded_once():
+    x = np.repeat(normal((16, 1), F32), 2**18 + 1, 1)  # Equal terms would make errors add up.
+    squares, _ = jax.jit(lambda x: reductions.sum_of_squares([x], lambda terms: terms[0]))(x)
+    assert_same(squares, (x.astype(np.float64) ** 2).sum(-1).astype(F32))
 
 
-def test_sums_and_products_can_keep_subnormals():
+def test_a_place_is_tiny_only_if_all_its_terms_are_and_not_all_are_zero():
+    below = np.nextafter(F32(reductions.TINY), F32(0))
+    a = F32([[0], [-0.0], [1e-45], [below], [reductions.TINY], [1e-45]])
+    b = F32([[0], [0], [0], [-below], [0], [1]])
+    _, has_tiny = jax.jit(lambda *terms: reductions.sum_of_squares(terms, sum))(a, b)
+    assert has_tiny.tolist() == [False, False, True, True, False, False]
+
+
+def test_sums_products_and_reciprocals_can_keep_subnormals():
     a, b = random_floats(1), random_floats(2)
     small = [(x.view(np.int32) & ~0x7E000000).view(F32) for x in (a, b)]
-    assert_same(subnormals.add(a, b), a + b)
-    assert_same(subnormals.add(*small), small[0] + small[1])
-    # Short significands, so that a subnormal product is rounded only once.
-    a, b = (x.astype(BF16).astype(F32) for x in (a, b))
-    assert_same(subnormals.multiply(a, b), a * b)
+    near_one = (b.view(np.int32) & ~0x40000000 | 0x3C000000).view(F32)
+    for pair in ((a, b), small, (small[0], near_one)):
+        assert_same(subnormals.add(*pair), pair[0] + pair[1])
+        assert_same(subnormals.subtract(*pair), pair[0] - pair[1])
+        assert_same(subnormals.multiply(*pair), pair[0] * pair[1])
+    assert_same(subnormals.reciprocal(flushed(a)), 1 / flushed(a))
 
 
 def off_by(ulps, operation):

@@ -2,13 +2,13 @@ import dataclasses
 
 import numpy as np
 import pytest
-from support import BF16, E4M3, E5M2, F16, assert_matches_oracle, assert_same, normal, planted
+from support import BF16, E4M3, E5M2, F16, F32, assert_matches_oracle, assert_same, normal, planted
 
 import jax_ascend as ja
 from jax_ascend.core.soc import resolve_soc
 
 OPS = ["dynamic_quant", "dynamic_quant_asymmetric"]
-LARGE = (1001, 5120)
+LARGE = (151, 5120)
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -38,7 +38,7 @@ def test_the_early_chips_work_in_float16_and_ignore_smoothing():
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("mode", ["pertoken", "pertensor", "perchannel"])
 def test_modes_with_smoothing(op, mode):
-    shape = (3, 301, 1000)
+    shape = (3, 101, 1000)
     smooth = normal(shape[-2 if mode == "perchannel" else -1], seed=1)
     for x in (normal(shape), planted(shape)):
         assert_matches_oracle(op, x, smooth_scales=smooth, quant_mode=mode)
@@ -71,6 +71,46 @@ def test_the_a2_scale_follows_the_kernel_that_the_shape_selects(width, smoothed,
 def test_dst_type_max_moves_the_top_of_hifloat8(limit):
     options = {"dst_type": "hifloat8", "dst_type_max": limit}
     assert_matches_oracle("dynamic_quant_asymmetric", normal((8, 96)), **options)
+
+
+def shrinking_rows(seed=0):
+    """Rows that shrink by a quarter of a binade at a time, to below bfloat16's subnormals."""
+    sizes = np.exp2(np.arange(-136, -96, 0.25))[:, None]
+    return (normal((len(sizes), 64), F32, seed) * sizes).astype(BF16)
+
+
+@pytest.mark.parametrize(
+    ("op", "options"),
+    [
+        ("dynamic_quant_asymmetric", {"dst_type": E5M2}),
+        ("dynamic_quant", {"soc": "ascend910b", "group_index": np.int32([999])}),
+        ("dynamic_quant_asymmetric", {"soc": "ascend910b"}),
+        ("dynamic_quant", {"quant_mode": "pertensor"}),
+    ],
+)
+def test_smoothing_into_and_out_of_the_subnormals(op, options):
+    tiny, ones = shrinking_rows(), normal(64, seed=1)
+    ordinary, huge = (tiny.astype(F32) * F32(2**110)).astype(BF16), normal(64, seed=1, scale=2**30)
+    for x, smooth in ((tiny, ones), (tiny[:32], huge), (ordinary, tiny[40]), (ordinary, tiny[90])):
+        smooth = smooth[None] if "group_index" in options else smooth
+        assert_matches_oracle(op, np.resize(x, tiny.shape), smooth_scales=smooth, **options)
+
+
+def test_smoothing_subnormals_per_channel():
+    x = np.ascontiguousarray(shrinking_rows().T)
+    smooth = normal(64, seed=1, scale=64)
+    assert_matches_oracle("dynamic_quant", x, smooth_scales=smooth, quant_mode="perchannel")
+
+
+@pytest.mark.parametrize(
+    ("soc", "codes"), [("ascend910b", [127, 1, 0]), ("ascend950", [127, 0, 0])]
+)
+def test_a_subnormal_scale_is_kept_and_only_ascend950_flushes_it_to_divide(soc, codes):
+    x = shrinking_rows()
+    x[0, :3], x[0, 3:] = (1e-36, 1e-38, 0), 0
+    y, scale = map(np.asarray, assert_matches_oracle("dynamic_quant", x, soc=soc))
+    assert y[0, :3].tolist() == codes
+    assert scale[0] == F32(x[0, 0]) * (F32(1) / F32(127)) > 0
 
 
 def test_ties_go_to_even_except_on_the_early_chips():

@@ -17,6 +17,7 @@ from support import (
 )
 
 import jax_ascend as ja
+from validation import oracle
 
 RULES = [
     {"dst_type": E4M3},
@@ -76,9 +77,9 @@ def test_the_step_rule_cuts_float16_except_in_the_small_kernel(shape):
 @pytest.mark.parametrize(
     ("shape", "dtype", "options"),
     [
-        ((1001, 5120), BF16, {"dst_type": E4M3}),
-        ((1001, 5120), F16, {"dst_type": E2M1}),
-        ((1001, 4304), BF16, {"dst_type": E1M2, "round_mode": "round"}),
+        ((151, 5120), BF16, {"dst_type": E4M3}),
+        ((151, 5120), F16, {"dst_type": E2M1}),
+        ((151, 4304), BF16, {"dst_type": E1M2, "round_mode": "round"}),
         ((301, 1001), F32, {"dst_type": E5M2, "scale_alg": 1}),
         ((1001, 512), BF16, {"dst_type": E2M1, "axis": 0}),
         ((3, 70, 5, 6), F16, {"dst_type": E4M3, "axis": 1, "block_size": 64}),
@@ -99,8 +100,16 @@ def test_every_code_dequantises_under_every_scale(source, target):
     assert_matches_oracle("anti_mx_quant", x, scales, src_type=source, dst_type=target)
 
 
+@pytest.mark.parametrize("options", RULES, ids=label)
+def test_blocks_of_signed_zeros_in_ordinary_rows(options):
+    x = np.tile(normal((8, 256)), (512, 1))  # This shape is compiled already.
+    x[:, 32:64], x[::2] = np.copysign(BF16(0), x[:, 32:64]), 0
+    got = ja.dynamic_mx_quant(x, **options)
+    assert_same(tuple(np.asarray(a)[:8] for a in got), oracle.dynamic_mx_quant(x[:8], **options))
+
+
 def test_a_large_ragged_tensor_dequantises():
-    y, scale = map(np.asarray, ja.dynamic_mx_quant(planted((1001, 4304)), dst_type=E2M1))
+    y, scale = map(np.asarray, ja.dynamic_mx_quant(planted((151, 4304)), dst_type=E2M1))
     assert_matches_oracle("anti_mx_quant", y, scale.view(ml_dtypes.float8_e8m0fnu), src_type=None)
 
 

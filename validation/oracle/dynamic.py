@@ -1,6 +1,6 @@
 """DynamicQuant, whose arithmetic differs on each generation of chip.
 
-Float32 subnormals count as zero: that is published of the ascend950 divider, and chosen elsewhere.
+Float32 subnormals are kept, except as operands and results of a division on ascend950.
 """
 
 import math
@@ -11,7 +11,8 @@ import numpy as np
 from validation.oracle.chips import generation
 from validation.oracle.codecs import largest_value, round_to_integers, store, stored_zeros
 from validation.oracle.dtypes import Array, DtypeArgument, dtype_name
-from validation.oracle.floats import ONE, f32, flushed, quiet, through
+from validation.oracle.floats import ONE, f32, quiet, through
+from validation.oracle.steps import divide
 
 _TINY = np.float32(1e-12)
 _REDUCED_AXIS = {"pertoken": -1, "perchannel": -2, "pertensor": None}
@@ -85,8 +86,7 @@ def _quantise(
     if generation(soc) == "early":
         scaled = _scale_on_early_chips(f32(x), symmetric)
     else:
-        smooth = None if smooth_scales is None else flushed(f32(smooth_scales))
-        v = flushed(_smoothed(flushed(f32(x)), smooth, group_index, quant_mode))
+        v = _smoothed(f32(x), smooth_scales, group_index, quant_mode)
         if generation(soc) == "950":
             scaled = _scale_on_950(v, axis, levels, symmetric)
         elif symmetric:
@@ -137,12 +137,12 @@ def _minimum(v: Array, axis: int | None) -> Array:
 
 def _scale_on_950(v: Array, axis: int | None, levels: _Levels, symmetric: bool) -> _Scaled:
     if symmetric:
-        scale = flushed(_peak(v, axis) * (ONE / levels.top))
-        return _Scaled(v / scale, scale, np.zeros_like(scale))
+        scale = _peak(v, axis) * (ONE / levels.top)
+        return _Scaled(divide(v, scale, "ascend950"), scale, np.zeros_like(scale))
     highest = _maximum(v, axis)
-    scale = flushed(flushed(highest - _minimum(v, axis)) * (ONE / levels.span))
-    offset = levels.top - highest / scale
-    return _Scaled(v / scale + offset, scale, offset)
+    scale = (highest - _minimum(v, axis)) * (ONE / levels.span)
+    offset = levels.top - divide(highest, scale, "ascend950")
+    return _Scaled(divide(v, scale, "ascend950") + offset, scale, offset)
 
 
 def _a2_inverts_multiplier(length: int, smooth: Array | None, group_index: Array | None) -> bool:
@@ -158,7 +158,7 @@ def _symmetric_on_a2(v: Array, levels: _Levels, inverts_multiplier: bool) -> _Sc
     peak = _peak(v, -1)
     multiplier = levels.top / peak
     scale = ONE / multiplier if inverts_multiplier else peak * (ONE / levels.top)
-    return _Scaled(v * multiplier, flushed(scale), np.zeros_like(scale))
+    return _Scaled(v * multiplier, scale, np.zeros_like(scale))
 
 
 def _asymmetric_on_a2(v: Array, levels: _Levels) -> _Scaled:

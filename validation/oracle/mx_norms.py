@@ -6,9 +6,9 @@ import numpy as np
 
 from validation.oracle.codecs import stored_zeros
 from validation.oracle.dtypes import Array, DtypeArgument, dtype_name
-from validation.oracle.floats import ONE, f32, quiet, round_to
+from validation.oracle.floats import f32, quiet, round_to
 from validation.oracle.mx import dynamic_mx_quant
-from validation.oracle.norms import padded_mean_square
+from validation.oracle.norms import padded_mean_square, refined_root
 
 
 @quiet
@@ -60,9 +60,7 @@ def add_rms_norm_dynamic_mx_quant(
 def _rstd(u: Array, epsilon: float, given: Array | None) -> Array:
     if given is not None:
         return f32(given).reshape(*u.shape[:-1], 1)
-    mean_square = padded_mean_square(u, 1, epsilon)
-    # In this order a zero row with epsilon 1e-6 gives exactly 1000, as the vendor's test wants.
-    return np.where(mean_square < 0, np.float32(np.nan), np.sqrt(ONE / mean_square))
+    return refined_root(padded_mean_square(u, 1, epsilon))
 
 
 def _quantise(

@@ -9,9 +9,12 @@ from validation.oracle.chips import generation
 from validation.oracle.codecs import largest_value, store, stored_zeros
 from validation.oracle.dtypes import Array, DtypeArgument, dtype_name, storage_dtype
 from validation.oracle.floats import ONE, f32, quiet, round_to, through
+from validation.oracle.steps import divide
 
 # Known only roughly: it is where a float16 row outgrows the buffer of an ascend910 core.
 _LONGEST_ROW_ROUNDED_TWICE = 21700
+# A choice: ascend950 splits long rows, and this is the length from which its MX kernel does.
+_LONGEST_UNSPLIT_ROW = 16384
 
 
 @quiet
@@ -64,7 +67,7 @@ def add_rms_norm(
     else:
         measured, scaled = f32(x), f32(x)
 
-    rstd = _rstd(measured, gamma.ndim, epsilon, rstd)
+    rstd = _rstd(measured, gamma.ndim, epsilon, rstd, is_950 and gamma.size <= _LONGEST_UNSPLIT_ROW)
     normalised = scaled * rstd if is_950 else through(scaled * rstd, dtype)
     return round_to(normalised * f32(gamma), dtype), rstd, x
 
@@ -95,7 +98,7 @@ def add_rms_norm_dynamic_quant(
             return np.zeros((), storage_dtype(name)), np.zeros((), np.float32)
         if x1.size == 0:
             return stored_zeros(x1.shape, name), np.zeros(x1.shape[:-1], np.float32)
-        u = (wide_sum * _rstd(wide_sum, 1, epsilon, rstd)) * f32(gamma)
+        u = (wide_sum * _rstd(wide_sum, 1, epsilon, rstd, generation(soc) == "950")) * f32(gamma)
         if beta is not None:
             u = u + f32(beta)
         if smooth_scale is not None:
@@ -111,7 +114,7 @@ def _quantise_rows(u: Array, name: str, soc: str) -> tuple[Array, Array]:
     peak = np.abs(u).max(axis=-1)
     if generation(soc) == "950":
         scale = peak * (ONE / largest_value(name))
-        return store(u / scale[..., None], name), scale
+        return store(divide(u, scale[..., None], soc), name), scale
     multiplier = largest_value(name) / peak
     return store(u * multiplier[..., None], name), ONE / multiplier
 
@@ -124,10 +127,18 @@ def padded_mean_square(x: Array, axis_count: int, epsilon: float) -> Array:
     return np.reshape(mean_square, leading + (1,) * axis_count)
 
 
-def _rstd(x: Array, axis_count: int, epsilon: float, given: Array | None) -> Array:
+def refined_root(mean_square: Array) -> Array:
+    """In this order a zero row with epsilon 1e-6 gives exactly 1000, as the vendor's test wants."""
+    return np.where(mean_square < 0, np.float32(np.nan), np.sqrt(ONE / mean_square))
+
+
+def _rstd(
+    x: Array, axis_count: int, epsilon: float, given: Array | None, refines: bool = False
+) -> Array:
     shape = x.shape[:-axis_count] + (1,) * axis_count
     if given is not None:
         return f32(given).reshape(shape)
     if x.size == 0:
         return np.zeros(shape, np.float32)  # No kernel runs, so nothing is written.
-    return ONE / np.sqrt(padded_mean_square(x, axis_count, epsilon))
+    mean_square = padded_mean_square(x, axis_count, epsilon)
+    return refined_root(mean_square) if refines else ONE / np.sqrt(mean_square)

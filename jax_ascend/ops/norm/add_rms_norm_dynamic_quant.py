@@ -96,6 +96,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
             epsilon=args.epsilon,
             scaling=scaling,
             split=split,
+            refines_root=soc.arch == Arch.ASCEND950,
         )
         values = {"x": total}
         for number, (y, scale) in zip(wanted, quantised, strict=True):

@@ -25,6 +25,7 @@ from jax_ascend.numerics.variation import NORM_SUM
 from jax_ascend.ops.rules.norms import USUAL_EPSILONS, rstd_result
 
 _WIDEST_BUFFERED_ON_910 = 21700  # Approximate: the exact width is not published.
+_WIDEST_UNSPLIT_ON_950 = 16384  # Published only for the kernel that also quantises to MX.
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
@@ -72,7 +73,7 @@ def _check_not_empty(gamma: Spec) -> None:
 def _roundings(soc: Soc, x: Spec, width: int) -> Roundings:
     """Before ascend950 the shape picks the kernel, so a row's bytes depend on the batch size."""
     if soc.arch == Arch.ASCEND950:
-        return Roundings()
+        return Roundings(refines_root=width <= _WIDEST_UNSPLIT_ON_950)
     if x.dtype == "bfloat16" and width > 12288:
         return Roundings(sum_for_y=True, before_gamma=True)
     if x.dtype == "bfloat16" and width > 2000 and x.size // width > soc.vector_cores:

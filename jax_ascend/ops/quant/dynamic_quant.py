@@ -24,7 +24,7 @@ from jax_ascend.core.dtypes import HIFLOAT8
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.tiling import DynamicQuantTiling, RowSplit, tile_dynamic_quant
 from jax_ascend.kernels import dynamic_quant as kernels
-from jax_ascend.kernels.scaling import Dividing, HalfPrecision, Multiplying, Scaling, Target
+from jax_ascend.kernels.scaling import ChipScaling, Dividing, HalfPrecision, Multiplying, Target
 from jax_ascend.numerics.codecs import CODECS
 from jax_ascend.ops.rules.codes import CODE_TYPES
 
@@ -169,7 +169,7 @@ def _top(dtype: str, dst_type_max: float) -> float:
     return CODECS[dtype].max_value
 
 
-def _scaling(soc: Soc, target: Target, tiling: DynamicQuantTiling | None) -> Scaling:
+def _scaling(soc: Soc, target: Target, tiling: DynamicQuantTiling | None) -> ChipScaling:
     if soc.arch == Arch.ASCEND950:
         return Dividing(target)
     if tiling:
