@@ -1,28 +1,62 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Python 3.12 or later gets the newest JAX, and XLA's compiler for GPUs.
+NEWEST_PYTHON ?= python3.12
+NEWEST_VENV ?= .venv-newest
+GPU_VENV ?= .venv-gpu
+PYTEST := -m pytest -q -n auto --maxprocesses 8 --dist loadfile
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint docs check-all benchmark
 
 demo: $(VENV)/.has-base
 	$(BIN)/jax-ascend demo
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadfile
+	$(BIN)/python $(PYTEST)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: $(VENV)/.has-peers
-	$(BIN)/python -m validation.benchmark --update
+docs: $(VENV)/.has-test
+	$(BIN)/python -m validation.support_table
+	$(BIN)/python -m validation.api_reference
+	PYTHONPATH=. $(BIN)/python tests/test_public_api.py
+
+check-all: $(VENV)/.has-dev $(NEWEST_VENV)/.has-test $(GPU_VENV)/.has-gpu-count
+	$(BIN)/python $(PYTEST) -m slow
+	$(NEWEST_VENV)/bin/python $(PYTEST)
+	$(BIN)/python -m validation.run_notebooks
+	$(BIN)/python -m validation.real_tensors
+	$(BIN)/python -m validation.benchmark --quick
+	$(NEWEST_VENV)/bin/python -m validation.benchmark --quick
+	$(GPU_VENV)/bin/python -m validation.gpu_count
+
+benchmark: $(VENV)/.has-peers $(NEWEST_VENV)/.has-test
+	$(BIN)/python -m validation.benchmark --record
+	$(NEWEST_VENV)/bin/python -m validation.benchmark --record
+	$(BIN)/python -m validation.benchmark --page
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"jax_ascend needs Python 3.11 or later. Name one: make PYTHON=python3.12 ...")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.$(if $(filter base,$*),,[$*])'
+$(NEWEST_VENV)/bin/python $(GPU_VENV)/bin/python:
+	$(NEWEST_PYTHON) -m venv $(patsubst %/bin/python,%,$@)
+
+define install
+	$(@D)/bin/python -m pip install --quiet --editable '.$(if $(filter base,$*),,[$*])'
 	@touch $@
+endef
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(install)
+
+$(NEWEST_VENV)/.has-%: pyproject.toml | $(NEWEST_VENV)/bin/python
+	$(install)
+
+$(GPU_VENV)/.has-%: pyproject.toml | $(GPU_VENV)/bin/python
+	$(install)

@@ -8,20 +8,37 @@ from jax_ascend.comparison import compare
 from jax_ascend.core.errors import AclnnError
 from jax_ascend.core.soc import use_soc
 from jax_ascend.core.tensor import Tensor
+from jax_ascend.ops.activation.clipped_swiglu import clipped_swiglu
+from jax_ascend.ops.activation.dequant_swiglu_quant import dequant_swiglu_quant
 from jax_ascend.ops.activation.rotary_mul import rotary_mul
 from jax_ascend.ops.activation.swiglu import swiglu
+from jax_ascend.ops.activation.swiglu_mx_quant import swiglu_mx_quant
 from jax_ascend.ops.math.addcdiv import addcdiv, addcdiv_
 from jax_ascend.ops.math.exp import exp, exp_
 from jax_ascend.ops.math.format_cast import format_cast
 from jax_ascend.ops.math.roll import roll
+from jax_ascend.ops.matmul.convert_weight_to_int4pack import convert_weight_to_int4pack
+from jax_ascend.ops.matmul.grouped.matmul import grouped_matmul
+from jax_ascend.ops.matmul.grouped.swiglu_quant import grouped_matmul_swiglu_quant
+from jax_ascend.ops.matmul.grouped.swiglu_quant_v2 import grouped_matmul_swiglu_quant_v2
 from jax_ascend.ops.matmul.quant_matmul import quant_matmul
+from jax_ascend.ops.matmul.trans_quant_param import trans_quant_param
+from jax_ascend.ops.matmul.weight_quant_batchmatmul import weight_quant_batchmatmul
+from jax_ascend.ops.moe.finalize_routing import moe_finalize_routing
+from jax_ascend.ops.moe.gating_top_k import moe_gating_top_k
+from jax_ascend.ops.moe.gating_top_k_softmax import moe_gating_top_k_softmax
+from jax_ascend.ops.moe.init_routing import moe_init_routing_v2
+from jax_ascend.ops.moe.token_permute import moe_token_permute
+from jax_ascend.ops.moe.token_unpermute import moe_token_unpermute
 from jax_ascend.ops.norm.add_rms_norm_dynamic_quant import add_rms_norm_dynamic_quant
+from jax_ascend.ops.norm.add_rms_norm_quant import add_rms_norm_quant
 from jax_ascend.ops.norm.norm_mx_quant import (
     add_rms_norm_dynamic_mx_quant,
     rms_norm_dynamic_mx_quant,
 )
 from jax_ascend.ops.norm.rms_norm import add_rms_norm, rms_norm
 from jax_ascend.ops.quant.anti_mx_quant import anti_mx_quant
+from jax_ascend.ops.quant.dynamic_block_quant import dynamic_block_quant
 from jax_ascend.ops.quant.dynamic_mx_quant import dynamic_mx_quant
 from jax_ascend.ops.quant.dynamic_quant import dynamic_quant, dynamic_quant_asymmetric
 from jax_ascend.ops.quant.quantize import quantize
@@ -35,10 +52,15 @@ __all__ = [
     "add_rms_norm",
     "add_rms_norm_dynamic_mx_quant",
     "add_rms_norm_dynamic_quant",
+    "add_rms_norm_quant",
     "addcdiv",
     "addcdiv_",
     "anti_mx_quant",
+    "clipped_swiglu",
     "compare",
+    "convert_weight_to_int4pack",
+    "dequant_swiglu_quant",
+    "dynamic_block_quant",
     "dynamic_mx_quant",
     "dynamic_quant",
     "dynamic_quant_asymmetric",
@@ -46,6 +68,15 @@ __all__ = [
     "exp_",
     "format_cast",
     "formats",
+    "grouped_matmul",
+    "grouped_matmul_swiglu_quant",
+    "grouped_matmul_swiglu_quant_v2",
+    "moe_finalize_routing",
+    "moe_gating_top_k",
+    "moe_gating_top_k_softmax",
+    "moe_init_routing_v2",
+    "moe_token_permute",
+    "moe_token_unpermute",
     "plan",
     "quant_matmul",
     "quantize",
@@ -54,7 +85,10 @@ __all__ = [
     "roll",
     "rotary_mul",
     "swiglu",
+    "swiglu_mx_quant",
+    "trans_quant_param",
     "use_soc",
+    "weight_quant_batchmatmul",
 ]
 
 
@@ -79,17 +113,3 @@ else:  # A checker that saw `__getattr__` would accept any misspelt name.
 
 def __dir__() -> list[str]:
     return sorted([*__all__, *_SUBPACKAGES, "comparison", "__version__"])
-
-
-def _export_the_rest() -> None:
-    import importlib
-    import pkgutil
-
-    from jax_ascend import calling, ops
-
-    for module in pkgutil.walk_packages(ops.__path__, f"{ops.__name__}."):
-        importlib.import_module(module.name)
-    globals().update({name: each.function for name, each in calling.OPERATORS.items()})
-
-
-_export_the_rest()
