@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from product_data import FP4, exponents, mx, powers, scale_words, small, words
@@ -224,3 +225,16 @@ def test_following_the_advice_for_an_nz_weight_on_ascend310p():
     view = ja.format_cast(INT8[1].mT, "NZ", soc="ascend310p").T
     want = oracle.quant_matmul(**call(*INT8, "float16"))
     assert_same(ja.quant_matmul(**arguments | {"x2": view}), want)
+
+
+def test_running_sums_take_pairs_under_jit_and_shard_map():
+    arguments = FORMS["int8 by int4, in groups"]
+    rows = {name: arguments[name] for name in ("x1", "pertoken_scale")}
+    pairs = arguments["scale"][..., None].view(np.uint32)
+    mesh = jax.make_mesh((1,), ("rows",), (jax.sharding.AxisType.Auto,))
+
+    @jax.shard_map(mesh=mesh, in_specs=(jax.P("rows"), jax.P()), out_specs=jax.P("rows"))
+    def product(rows, pairs):
+        return ja.quant_matmul(**arguments | rows | {"scale": pairs})
+
+    assert_same(jax.jit(product)(rows, pairs), oracle.quant_matmul(**arguments))

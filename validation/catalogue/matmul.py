@@ -5,7 +5,7 @@ import numpy as np
 from validation import oracle
 from validation.catalogue.drawing import Draw
 from validation.catalogue.entry import Entry, Probe, Sample, close
-from validation.catalogue.matmul_calls import (
+from validation.catalogue.matmul_calls import int4_groups, (
     blocks,
     fp8,
     int8,
@@ -41,7 +41,7 @@ def _samples(rows: int, width: int) -> list[Sample]:
         ),
         Sample("mx", free_sum=True, slow=True, **mx_w4a8(rows, width, 16)),
         Sample("blocks", free_sum=True, slow=True, **blocks(rows)),
-        Sample("w4a8", slow=True, **w4a8(rows, width, 16)),
+        Sample("int4 groups", slow=True, **int4_groups(rows)),
     ]
 
 

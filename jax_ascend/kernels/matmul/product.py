@@ -12,7 +12,7 @@ from jax import lax
 from jax_ascend.kernels.matmul import scale_words, sums
 from jax_ascend.kernels.matmul.panels import Panel
 from jax_ascend.kernels.matmul.scale_words import ZERO_POINT, cut_scale, scale_values
-from jax_ascend.kernels.matmul.storage import Index, Storage
+from jax_ascend.kernels.matmul.storage import Index, Storage, unstacked
 from jax_ascend.numerics import exact, packing
 from jax_ascend.numerics.bits import to_bits
 from jax_ascend.numerics.codecs import MX_SCALE
@@ -192,7 +192,7 @@ def _picked(weight: Weight, expert: Index | None) -> Weight:
     """One expert's scale, offset and bias. The codes stay stacked."""
     if expert is None:
         return weight
-    small = jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, expert, keepdims=False), weight[1:])
+    small = jax.tree.map(lambda a: unstacked(a, expert), weight[1:])
     return Weight(weight.codes, *small)
 
 

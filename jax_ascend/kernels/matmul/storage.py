@@ -134,6 +134,13 @@ def divided(start: Index, size: int) -> Index:
     return start // size if isinstance(start, int) else lax.div(start, start.dtype.type(size))
 
 
+def unstacked(stack: jax.Array, index: Index) -> jax.Array:
+    """`stack[index]`, which reads nothing else even of a narrow float."""
+    return lax.bitcast_convert_type(
+        _cut(stack, index, [(0, n) for n in stack.shape[1:]]), stack.dtype
+    )
+
+
 def _cut(array: jax.Array, matrix: Index | None, spans: list[Span]) -> jax.Array:
     """A slice, as integers: XLA's CPU back end would first widen all of a narrow float array."""
     starts, lengths = zip(*(spans if matrix is None else [(matrix, 1), *spans]), strict=True)

@@ -54,6 +54,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     shape, row_scale = (*batch, x1.rows, x2.columns), args.pertoken_scale
     result = Result.codes(shape, output) if output == "int8" else Result.values(shape, output)
     pair = x1.dtype, x2.dtype
+    # An NZ weight goes to aclnnQuantMatmulWeightNz, which has checks of its own.
     takes_nz_route = x2.is_nz and not (x2.dtype == "int4" and row_scale)
     skips_checks = x1.rows == 0 if x2.columns else not takes_nz_route
     if soc.arch == Arch.ASCEND950 and skips_checks and pair not in FP8_BY_FP4:
@@ -70,7 +71,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         args.bias and args.bias.dtype,
     )
     has_y_scale = args.y_scale is not None and not args.y_scale.is_empty
-    stray = "`y_scale` is given, but this call takes none", "Multiply the result by it"
+    stray = "`y_scale` is given, but this call takes none", "Scale the result yourself"
     if has_y_scale and not takes_nz_route and pair not in FP8_BY_FP4 + INT8_BY_INT4:
         NULL.refuse(*stray)
     form = forms.choose_form(soc.arch, mix, scale, row_scale, x2.columns)
@@ -88,13 +89,11 @@ def _operands(args: Arguments) -> tuple[Matrix, Matrix]:
     TORCH.rank(x1, 2, 6)
     TORCH.rank(x2, 2, 6)
     left = operand_dtype(x1, args.x1_dtype)
-    right = (
-        weight_dtype(x2, args.x2_dtype, x1) if left == E4M3 else operand_dtype(x2, args.x2_dtype)
-    )
-    has_double_rows = (
-        row_scale and row_scale.rank >= 3 and row_scale.shape[-3] == 2 * x1.shape[-2] > 0
-    )
-    rows = Matrix(x1, left, -2 if left == E2M1 and has_double_rows else -1)
+    named = args.x2_dtype  # Only beside E4M3 may FP4 lie in float32.
+    right = weight_dtype(x2, named, x1) if left == E4M3 else operand_dtype(x2, named)
+    scale_rows = row_scale.shape[-3] if row_scale and row_scale.rank >= 3 else None
+    is_packed_along_m = left == E2M1 and scale_rows == 2 * x1.shape[-2] > 0
+    rows = Matrix(x1, left, -2 if is_packed_along_m else -1)
     return rows, Matrix.weight(x2, right, rows)
 
 

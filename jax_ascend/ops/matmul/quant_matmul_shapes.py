@@ -44,7 +44,7 @@ class Problem:
 def check_shapes(call: Problem) -> None:
     name, (_, n, _) = call.form.name, call.sizes
     if call.offset and name not in (forms.REQUANTISED, forms.W4A8, forms.INT4_GROUPS):
-        reason = f"`offset` is given, but is not taken with {name} and a wider result than int8"
+        reason = "`offset` is given, but only an int8 result, int8 by int4 and int4 groups take one"
         ACLNN.refuse(reason, "Leave it out, and add it to the result")
     if call.x1.dtype == "int4":
         ACLNN.rank(call.x2.spec, 2, 2, "for int4", "Make one call for each matrix of `x2`")
