@@ -5,9 +5,10 @@ import numpy as np
 from validation import oracle
 from validation.catalogue.drawing import Draw
 from validation.catalogue.entry import Entry, Probe, Sample, close
-from validation.catalogue.matmul_calls import int4_groups, (
+from validation.catalogue.matmul_calls import (
     blocks,
     fp8,
+    int4_groups,
     int8,
     mx,
     mx_w4a8,
