@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jax_ascend.calling import OPERATORS, Kind
@@ -29,6 +30,8 @@ _TILED_BYTES = "torch cannot read tiled storage, so the values and the format la
 
 
 def run_case(case: Case) -> Outcome:
+    if case.op not in OPERATORS:
+        return Outcome(case.op, case.id, case.soc, "torch", "absent")
     if any(stride < 0 for tensor in case.tensors for stride in tensor.strides or ()):
         return Outcome(case.op, case.id, case.soc, "torch", "skipped", "negative strides")
     install(case.soc)
@@ -41,6 +44,8 @@ def run_case(case: Case) -> Outcome:
 
 def adaptation(case: Case) -> str | None:
     """How the case had to change for torch, if it did."""
+    if case.op not in OPERATORS:
+        return None
     given = _by_name(case)
     if case.op == "format_cast" and format_name(given["format"]) in TILED_FORMATS:
         return _TILED_BYTES
@@ -94,7 +99,7 @@ def _check(case: Case) -> str | None:
         dtype = getattr(torch, case.outputs[0].dtype.name)
         given["out"] = torch.empty(0, dtype=dtype, device="npu")
 
-    if hasattr(torch.ops.npu, f"npu_{case.op}"):
+    if not OPERATORS[case.op].in_torch.is_aten:
         result = getattr(sys.modules["torch_npu"], f"npu_{case.op}")(**given)
     else:
         x, overloads = given.pop("x"), getattr(torch.ops.aten, case.op)
@@ -102,14 +107,15 @@ def _check(case: Case) -> str | None:
         result = overloads(x, **given) if out is None else overloads.out(x, **given, out=out)
         if case.op.endswith("_") or out is not None:  # What counts is what was written.
             result = x if out is None else out
-    results = result if isinstance(result, tuple) else (result,)
-    return outputs_mismatch(case, [to_numpy(each) for each in results])
+    return outputs_mismatch(case, [to_numpy(each) for each in jax.tree.leaves(result)])
 
 
 def _spelled(kind: Kind, value: Any) -> Any:
     """An argument as torch code gives it."""
     if isinstance(value, CaseTensor):
         return to_npu(value)
+    if kind == Kind.TENSORS and value is not None:
+        return [to_npu(each) for each in value]
     if kind == Kind.DTYPE and isinstance(value, str):
         return TORCH_NPU_BASE + DTYPES[dtype_name(value)].acl_code
     if kind == Kind.FORMAT:
@@ -140,7 +146,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("folder", type=Path, help="holds <op>.json and <op>.npz")
-    parser.add_argument("--op", nargs="+", action="extend", choices=OPERATORS, metavar="NAME")
+    parser.add_argument("--op", nargs="+", action="extend", metavar="NAME", help="default: all")
     options = parser.parse_args(argv)
 
     cases = [c for c in load_cases(options.folder, options.op) if c.has_data and c.status == 0]
@@ -158,7 +164,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"{len(names)} cases: {note}:\n  {', '.join(names)}\n")
     ran = [outcome for outcome in outcomes if outcome.verdict != "skipped"]
     print(format_report(ran))
-    return 0 if {outcome.verdict for outcome in ran} == {"passed"} else 1
+    return 0 if {outcome.verdict for outcome in ran} - {"absent"} == {"passed"} else 1
 
 
 if __name__ == "__main__":

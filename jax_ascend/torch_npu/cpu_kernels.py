@@ -72,10 +72,11 @@ def run_on_host(op: Op, /, *args: Any, **kwargs: Any) -> Any:
 
     twins = Twins()
     args = tuple(twins.on_host(a) if isinstance(a, torch.UntypedStorage) else a for a in args)
+    args, kwargs = map_tensors(twins.on_host, (args, kwargs))
+    changed = list(tensors_in([arguments[key] for key in written]))
     try:
-        result = op(*map_tensors(twins.on_host, args), **map_tensors(twins.on_host, kwargs))
+        result = op(*args, **kwargs)
     finally:  # A kernel may move a tensor's memory, and then fail.
-        changed = list(tensors_in([arguments[key] for key in written]))
         for tensor in filter(is_on_device, changed):
             twins.follow(tensor)
 

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import inspect
+import itertools
 import warnings
 from typing import Any
 
@@ -54,7 +55,7 @@ def _cast_in_place(input: torch.Tensor, **target: Any) -> torch.Tensor:
 
 def backward(cotangents: list[Any], is_wanted: list[bool], **_: Any) -> list[Any]:
     """The gradient passes to `input`. A tensor that only lends its format gets none."""
-    return [*cotangents, None] if is_wanted[0] else [None]
+    return list(itertools.compress([*cotangents, None], is_wanted))
 
 
 def _labels(

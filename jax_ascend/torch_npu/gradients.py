@@ -3,8 +3,8 @@
 An operator without a gradient raises there, so none is lost in silence.
 """
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import jax
 import torch
@@ -16,6 +16,7 @@ from jax_ascend.torch_npu.backend import Op
 from jax_ascend.torch_npu.bridge import Arguments
 from jax_ascend.torch_npu.memory import map_tensors, tensors_in
 
+Tensors = Sequence[torch.Tensor]
 Cotangents = Sequence[torch.Tensor | None]
 # Takes the results' gradients, a flag for each tensor argument, and the call's arguments by name.
 # Returns the gradients of the flagged tensors.
@@ -58,11 +59,23 @@ def infer_gradients(
     return [tensor.new_empty(tensor.shape) for tensor, wanted in pairs if wanted]
 
 
-def by_products(operator: Operator, arguments: Arguments) -> list[int]:
+def refuse_second_order(operator: Operator, /, *args: Any, **kwargs: Any) -> NoReturn:
+    """The `Backward` of a backward pass."""
+    raise NotImplementedError(
+        f"npu_{operator.name} has no second-order gradient. Write it with torch's own operators."
+    )
+
+
+def by_products(operator: Operator, arguments: Arguments, results: Tensors) -> Tensors:
     """The results that a device's backward pass ignores: scales, such as a norm's `rstd`."""
     call = bridge.check(operator, arguments)
-    roles = [result.role for result in call.results.values()]
-    return [i for i, role in enumerate(roles) if role == Role.SCALE and call.recipe.formula]
+    pairs = list(zip(results, call.results.values(), strict=True))
+    if any(tensor.shape != result.spec.shape for tensor, result in pairs):
+        raise NotImplementedError(
+            f"npu_{operator.name} fills its results by `requires_grad`, which this back end of "
+            'torch.compile hides from it. Pass `backend="eager"`.'
+        )
+    return [tensor for tensor, result in pairs if result.role == Role.SCALE and call.recipe.formula]
 
 
 def _dense(tensor: torch.Tensor) -> Any:
@@ -76,7 +89,7 @@ class Recorder:
         self,
         op: Op,
         backward: Backward,
-        constant_results: Callable[[Arguments], Collection[int]] = lambda _: (),
+        constant_results: Callable[[Arguments, Tensors], Tensors] = lambda *_: (),
         written: Sequence[str] = (),
     ) -> None:
         self.op, self.backward = op, backward
@@ -115,12 +128,11 @@ class NpuOperator(torch.autograd.Function):
         outline.append(recorder.run(arguments))
         results = tuple(tensors_in(outline))
         ctx.mark_dirty(*written)
-        ctx.mark_non_differentiable(*[results[i] for i in recorder.constant_results(arguments)])
+        ctx.mark_non_differentiable(*recorder.constant_results(arguments, results))
         ctx.set_materialize_grads(False)
         return results
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         saved = iter(ctx.saved_tensors)
         arguments = map_tensors(lambda _: next(saved), ctx.arguments)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from jax_ascend.calling import OPERATORS, Operator
-from jax_ascend.torch_npu import backend, bridge, format_cast, gradients, schemas, weights
+from jax_ascend.torch_npu import backend, bridge, format_cast, gradients, schemas
 from jax_ascend.torch_npu.backend import Kernel, Op
 from jax_ascend.torch_npu.memory import DEVICE, check_on_device, tensors_in
 from jax_ascend.torch_npu.refusals import as_runtime_errors
@@ -24,9 +24,6 @@ def define_all() -> dict[str, Any]:
     for name, operator in OPERATORS.items():
         if f"npu_{name}" not in _defined and not operator.in_torch.is_aten:
             _define_operator(operator)
-    for schema, kernel in weights.KERNELS.items():
-        if schema.partition("(")[0] not in _defined:
-            _publish(_define("npu", schema, kernel, kernel), inspect.signature(kernel), "")
     return _defined
 
 
@@ -37,9 +34,6 @@ def _define_operator(operator: Operator) -> None:
     def infer(**arguments: Any) -> Any:
         return bridge.infer(operator, arguments, _device_of(arguments))
 
-    def constant_results(arguments: dict[str, Any]) -> list[int]:
-        return gradients.by_products(operator, arguments)
-
     written = bridge.written(operator)
     op = _define("npu", schemas.forward(operator), run, infer, written)
     # An operator of its own, so that torch can trace a backward pass without running it.
@@ -49,6 +43,9 @@ def _define_operator(operator: Operator) -> None:
         functools.partial(gradients.pull_back, operator),
         gradients.infer_gradients,
     )
+    refusal = functools.partial(gradients.refuse_second_order, operator)
+    backend.library(_PRIVATE).impl(backward, gradients.Recorder(backward, refusal), "Autograd")
+    constant_results = functools.partial(gradients.by_products, operator)
     recorder = gradients.Recorder(op, backward, constant_results, written)
     backend.library("npu").impl(op, recorder, "Autograd")
     doc = inspect.getdoc(operator.function) or ""

@@ -17,7 +17,9 @@ _AS_IN_TORCH_NPU = (
     "max_memory_allocated",
     "memory_reserved",
     "max_memory_reserved",
+    "memory_stats",
     "reset_peak_memory_stats",
+    "reset_accumulated_memory_stats",
 )
 
 

@@ -27,7 +27,7 @@ def _no_bytes(device: Device = None) -> int:
 
 
 init = empty_cache = set_compile_mode = set_option = _do_nothing
-reset_peak_memory_stats = reset_max_memory_allocated = _do_nothing
+reset_peak_memory_stats = reset_accumulated_memory_stats = reset_max_memory_allocated = _do_nothing
 memory_allocated = max_memory_allocated = memory_reserved = max_memory_reserved = _no_bytes
 set_device = check_device
 
@@ -83,6 +83,10 @@ def mem_get_info(device: Device = None) -> tuple[int, int]:
     """Free and total bytes. Both are nominal."""
     check_device(device)
     return _NOMINAL_MEMORY, _NOMINAL_MEMORY
+
+
+def memory_stats(device: Device = None) -> dict[str, int]:
+    return {}
 
 
 def is_bf16_supported() -> bool:
@@ -183,14 +187,13 @@ def is_current_stream_capturing() -> bool:
 class _NoCodeGenerator:
     """Inductor asks a device's module for its code generators by the names below."""
 
-    @staticmethod
-    def create(*args: Any, **kwargs: Any) -> NoReturn:
+    @property
+    def supports_caching(self) -> NoReturn:
+        """The first thing that Inductor reads for a graph with npu tensors."""
         raise NotImplementedError(
             "torch.compile's default back end, Inductor, cannot generate code for the stand-in's "
-            'device. Pass `backend="aot_eager"`.'
+            'device. Pass `backend="eager"`.'
         )
 
-    __new__ = create
 
-
-Scheduling = PythonWrapperCodegen = CppWrapperCodegen = WrapperFxCodegen = _NoCodeGenerator
+Scheduling = PythonWrapperCodegen = CppWrapperCodegen = WrapperFxCodegen = _NoCodeGenerator()

@@ -38,9 +38,10 @@ def python(*arguments):
 
 
 @needs_torch
-def test_on_device():
+@pytest.mark.parametrize("marks", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
+def test_on_device(marks):
     options = ["-p", "jax_ascend.pytest_plugin", "-p", "no:cacheprovider", "--ascend-soc=A2"]
-    assert "stand-in, as A2" in python("-m", "pytest", *options, HERE / "on_device")
+    assert "stand-in, as A2" in python("-m", "pytest", *options, "-m", marks, HERE / "on_device")
 
 
 def test_importing_loads_no_torch():

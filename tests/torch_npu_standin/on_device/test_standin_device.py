@@ -207,3 +207,19 @@ def test_rtol_equal_allows_a_share_of_outliers():
     for check in (case.assertRtolEqual, case.assertEqual):
         with pytest.raises(AssertionError):
             check(on_cpu, on_device)
+
+
+def test_test_case_takes_torch_npus_arguments():
+    case = testcase.TestCase()
+    case.setUp()
+    assert (torch.initial_seed(), np.random.rand()) == (666, np.random.RandomState(666).rand())
+    x = torch.ones(2).npu()
+    case.assertEqual({"a": [x, 1.0]}, {"a": [x + 0.05, 1.05]}, 0.1)  # noqa: PT009
+    for fails in (
+        lambda: case.assertEqual(x, x + 0.05, 0.01, "why"),  # noqa: PT009
+        lambda: case.assertEqual(1.0, 1.05, "why"),  # noqa: PT009
+        lambda: case.assertEqual(x, x + 1, msg="why"),  # noqa: PT009
+        lambda: case.assertRtolEqual([x], [x + 1], message="why"),
+    ):
+        with pytest.raises(AssertionError, match="why"):
+            fails()

@@ -87,6 +87,29 @@ def test_mxfp8_linear():
         layer(on_device)
 
 
+def test_experts_as_a_serving_stack_calls_them():
+    install("ascend910b")
+    x, ids = torch.randn(3, 32).half().npu(), torch.tensor([[2, 0], [2, 3], [0, 2]]).int().npu()
+    weight, scale = torch.randint(-99, 99, (4, 32, 32)).char().npu(), torch.rand(4, 32).npu() / 99
+    counting = {"expert_num": 4, "expert_tokens_num_type": 1, "expert_tokens_num_flag": True}
+    q, places, counts, p = torch_npu.npu_moe_init_routing_v2(x, ids, quant_mode=1, **counting)
+    assert (counts.dtype, counts.tolist()) == (torch.int64, [2, 0, 3, 1])
+    (rows,) = torch_npu.npu_grouped_matmul(
+        [q],
+        [torch_npu.npu_format_cast(weight, 29)],
+        scale=[scale],
+        per_token_scale=[p],
+        group_list=counts,
+        group_list_type=1,
+        group_type=0,
+        split_item=2,
+        output_dtype=x.dtype,
+    )
+    y = torch_npu.npu_moe_token_unpermute(rows, places, probs=torch.ones(3, 2).half().npu())
+    exact = torch.einsum("nk,njkm->nm", x.float(), (weight * scale[:, None])[ids])
+    assert (y - exact).norm() < 0.02 * exact.norm()
+
+
 def test_case_runner_tells_right_from_wrong(tmp_path, capsys):
     def case(id, expected, **view):
         x = {"data": "x", "dtype": "int32", "shape": [3], **view}
@@ -95,9 +118,12 @@ def test_case_runner_tells_right_from_wrong(tmp_path, capsys):
 
     cases = [case("right", "y"), case("wrong", "x"), case("back", "x", strides=[-1], offset=2)]
     (tmp_path / "roll.json").write_text(json.dumps({"op": "roll", "cases": cases}))
-    np.savez(tmp_path / "roll.npz", x=np.uint32([1, 2, 3]), y=np.uint32([3, 1, 2]))
+    (tmp_path / "new.json").write_text(json.dumps({"op": "new", "cases": cases[:1]}))
+    for name in ("roll", "new"):
+        np.savez(tmp_path / f"{name}.npz", x=np.uint32([1, 2, 3]), y=np.uint32([3, 1, 2]))
     assert standin_conformance.main([str(tmp_path)]) == 1
     report = capsys.readouterr().out
     assert "negative strides:\n  roll/back" in report
     assert "FAILED roll/wrong" in report
+    assert "1 absent" in report
     assert report.endswith("1 passed, 1 failed\n")

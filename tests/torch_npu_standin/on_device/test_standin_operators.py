@@ -1,5 +1,7 @@
 """`torch_npu.npu_*`: schemas, refusals, formats and gradients."""
 
+import inspect
+
 import pytest
 import torch
 import torch_npu
@@ -15,10 +17,13 @@ def random(*shape, dtype=torch.float32, **options):
 
 def test_every_operator_is_offered():
     for name in OPERATORS.keys() - {"exp", "exp_", "addcdiv", "addcdiv_", "roll"}:
-        assert (
-            getattr(torch_npu, f"npu_{name}").default
-            is getattr(torch.ops.npu, f"npu_{name}").default
-        )
+        function = getattr(torch_npu, f"npu_{name}")
+        assert function.default is getattr(torch.ops.npu, f"npu_{name}").default
+        signature = inspect.signature(function)
+        assert function.__doc__.startswith(f"npu_{name}{signature}\n")
+        for argument in function.default._schema.arguments:
+            default = signature.parameters[argument.name].default
+            assert argument.default_value == default or default is inspect.Parameter.empty
 
 
 def test_constants():
@@ -95,8 +100,6 @@ def test_int4_packing_and_its_strides():
     assert product(along_k).tolist() == (x @ weight).tolist()
     with pytest.raises(RuntimeError, match="packed along N"):
         product(along_k.contiguous())
-    with pytest.raises(NotImplementedError, match="from -8 to 7"):
-        pack(weight.npu() + 16)
 
 
 def test_strides_reach_the_checks():
@@ -106,6 +109,19 @@ def test_strides_reach_the_checks():
     assert torch_npu.npu_quant_matmul(x, weight, **options).unique().tolist() == [2]
     with pytest.raises(RuntimeError, match="innermost"):
         torch_npu.npu_quant_matmul(x, weight.contiguous(), **options)
+
+
+def test_the_checks_see_nz_and_its_transposed_view():
+    x, scale = random(2, 32, dtype=torch.float16), torch.ones(32).half().npu()
+    with pytest.raises(RuntimeError, match="is FRACTAL_NZ"):
+        torch_npu.npu_quantize(npu_format_cast(x, 29), scale, None, torch.qint8, -1, True)
+    install("ascend310p")
+    x1, weight = torch.ones(1, 32).char().npu(), torch.randint(-8, 8, (16, 32)).char().npu()
+    options = {"scale": torch.tensor([0x3F800000]).npu(), "output_dtype": torch.float16}
+    y = torch_npu.npu_quant_matmul(x1, npu_format_cast(weight, 29).t(), **options)
+    assert y[0].tolist() == weight.sum(1).tolist()
+    with pytest.raises(RuntimeError, match="must be the transposed view"):
+        torch_npu.npu_quant_matmul(x1, npu_format_cast(weight.t(), 29), **options)
 
 
 def test_trans_quant_param():
@@ -144,8 +160,9 @@ def test_tiled_cast_copies_and_plain_cast_relabels():
 def test_format_rules_differ_by_chip():
     matrix = random(4, 4)
     view = npu_format_cast(matrix, 29, customize_dtype=torch.float32).t()
-    with pytest.raises(RuntimeError, match="view in FRACTAL_NZ"):
-        npu_format_cast(view, 2)
+    for strided in (view, view.t()[:, :2]):
+        with pytest.raises(RuntimeError, match="view in FRACTAL_NZ"):
+            npu_format_cast(strided, 2)
     with pytest.raises(RuntimeError, match="rank 1"):
         npu_format_cast(matrix.flatten(), 29)
     install("ascend910b")
@@ -170,14 +187,15 @@ def test_allow_internal_format():
     ("function", "shapes"),
     [
         (lambda x, gamma: torch_npu.npu_rms_norm(x, gamma, 0.5)[0], [(2, 4), (4,)]),
-        (lambda x: torch_npu.npu_swiglu(x, 0), [(2, 4)]),
+        (lambda *tensors: torch_npu.npu_add_rms_norm(*tensors)[0], [(2, 4), (2, 4), (4,)]),
+        (lambda x: torch_npu.npu_swiglu(x.t()), [(2, 4)]),
         (
             lambda *tensors: torch_npu.npu_rotary_mul(*tensors, "interleave-half"),
             [(1, 1, 4, 4), (1, 1, 1, 4), (1, 1, 1, 4)],
         ),
-        (lambda x: npu_format_cast(x, 29), [(2, 4)]),
+        (lambda x: npu_format_cast(npu_format_cast(x, 29), x), [(2, 4)]),
     ],
-    ids=["rms_norm", "swiglu", "rotary_mul", "format_cast"],
+    ids=["rms_norm", "add_rms_norm", "swiglu", "rotary_mul", "format_cast"],
 )
 def test_gradients_match_finite_differences(function, shapes):
     inputs = [random(*shape, requires_grad=True) for shape in shapes]
@@ -200,3 +218,10 @@ def test_missing_backward_raises():
     y = torch_npu.npu_dynamic_quant(x.half())[1]
     with pytest.raises(NotImplementedError, match="npu_dynamic_quant has no backward"):
         y.sum().backward()
+
+
+def test_a_second_order_gradient_is_not_lost_in_silence():
+    x = random(4, 2, requires_grad=True)
+    (gradient,) = torch.autograd.grad(torch_npu.npu_swiglu(x).sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="npu_swiglu has no second-order"):
+        (gradient + x).sum().backward()
