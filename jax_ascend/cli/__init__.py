@@ -21,7 +21,7 @@ from jax_ascend.core.display import printable
 
 UNUSABLE_INPUT = 2
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
-_COMMANDS = ("demo", "run", "check", "golden", "compare", "evaluate")
+_COMMANDS = ("demo", "run", "check", "golden", "compare", "evaluate", "check-model")
 # What bad input raises. Anything else is a bug, and keeps its traceback.
 _USER_ERRORS = (ValueError, TypeError, OSError, NotImplementedError, ModuleNotFoundError)
 

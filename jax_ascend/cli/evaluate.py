@@ -1,4 +1,4 @@
-"""Measure what each quantisation scheme costs a language model in accuracy."""
+"""Measure what a language model loses under each scheme, or as a quantised checkpoint."""
 
 import argparse
 import json
@@ -8,9 +8,29 @@ from jax_ascend import plots
 from jax_ascend.cli.plot_file import PlotFile, add_plot_argument
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", metavar="MODEL", help="a Llama, Qwen2 or Qwen3 checkpoint: a Hub name or a folder"
+        "model",
+        metavar="MODEL",
+        help="a Llama, Qwen2, Qwen3, Qwen3-MoE or DeepSeek-V3 checkpoint: a Hub name or a folder",
+    )
+    parser.add_argument("--revision", metavar="REV", help="its branch, tag or commit on the Hub")
+    parser.add_argument(
+        "--skip",
+        type=_comma_separated,
+        action="extend",
+        default=[],
+        metavar="PATTERNS",
+        help="linear layers that a scheme leaves unquantised, such as 'down_proj,layers.0.*'",
+    )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument(
+        "--reference",
+        metavar="FLOAT",
+        help="the float checkpoint that a quantised one was made from",
     )
     parser.add_argument(
         "--text",
@@ -26,8 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_comma_separated,
         action="extend",
         metavar="A,B",
-        help="any of bf16, w8a8, w4a4, fp8, hif8, mxfp8, mxfp4 and w4a8-mx "
-        "(default: all that the chip has)",
+        help="for a float model, any of bf16, w8a8, w8a16, w4a8, w4a4, fp8, hif8, mxfp8, mxfp4 "
+        "and w4a8-mx (default: all that the chip has)",
     )
     parser.add_argument("--soc", metavar="CHIP", help="the chip (default: ascend950)")
     parser.add_argument(
@@ -35,14 +55,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--window", type=int, default=512, metavar="N", help="tokens per window (default: 512)"
-    )
-    parser.add_argument(
-        "--skip",
-        type=_comma_separated,
-        action="extend",
-        default=[],
-        metavar="PATTERNS",
-        help="linear layers to leave unquantised, such as 'down_proj,layers.0.*'",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, with every layer's SNR")
     add_plot_argument(parser, "every layer's SNR")
@@ -62,6 +74,8 @@ def run(arguments: argparse.Namespace) -> int:
         max_tokens=arguments.max_tokens,
         window=arguments.window,
         skip=arguments.skip,
+        reference=arguments.reference,
+        revision=arguments.revision,
         progress=not arguments.quiet,
     )
     if plot:  # Before printing, which ends the command if the reader has gone.
@@ -71,8 +85,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _input_paths(arguments: argparse.Namespace) -> list[Path]:
-    folder = Path(arguments.model).expanduser()
-    checkpoint = [*folder.glob("*.json"), *folder.glob("*.safetensors")]
+    folders = [Path(name).expanduser() for name in (arguments.model, arguments.reference) if name]
+    patterns = ("*.json", "*.safetensors")
+    checkpoint = [
+        path for folder in folders for pattern in patterns for path in folder.glob(pattern)
+    ]
     return [*checkpoint, arguments.text] if arguments.text else checkpoint
 
 

@@ -1,45 +1,81 @@
-"""The files of a Hugging Face checkpoint, in a folder or on the Hub, each read when needed."""
+"""A checkpoint's config, description, tokenizer and tensors, each read when it is needed."""
 
+import fnmatch
 import functools
-import json
 import os
-import re
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jax_ascend import extras, files
-from jax_ascend.core.checks import Shape
-from jax_ascend.llm.config import Config, parse_config
+from jax_ascend import extras
+from jax_ascend.files.entry import Entry
+from jax_ascend.files.sources import blaming
+from jax_ascend.llm.architectures import read_config
+from jax_ascend.llm.config import EMBEDDING, Config
+from jax_ascend.llm.repository import CONFIG, open_repository
+from jax_ascend.llm.settings import Settings
 
-_WEIGHTS = "model.safetensors"
-_SHARD_INDEX = "model.safetensors.index.json"
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
-_FLOATS = ("bfloat16", "float16", "float32")
+DESCRIPTION = "quant_model_description.json"
+FLOATS = ("bfloat16", "float16", "float32")
+_LEGACY_DESCRIPTION = "quant_model_description_*.json"
+_INDEX = ".index.json"
 
 
 class Checkpoint:
-    def __init__(self, source: str | os.PathLike[str]) -> None:
-        self.name = os.fspath(source)
-        folder = Path(source).expanduser()
-        self._folder = folder if folder.is_dir() else None
-        if not self._folder and folder.exists():
-            raise NotADirectoryError(f"{self.name} is a file. Name the checkpoint's folder.")
-        if not (self._folder or (isinstance(source, str) and _HUB_NAME.fullmatch(source))):
-            raise FileNotFoundError(
-                f"There is no folder {self.name}. Give a checkpoint's folder, or a Hub name such "
-                "as HuggingFaceTB/SmolLM2-135M."
-            )
+    """With `headers_only`, no weights are downloaded, and none can be read."""
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        revision: str | None = None,
+        headers_only: bool = False,
+    ) -> None:
+        self._files = open_repository(source, revision)
+        self._headers_only = headers_only
+        self.name = self._files.name
+
+    @functools.cached_property
+    def settings(self) -> Settings:
+        return self._files.settings(CONFIG)
 
     @functools.cached_property
     def config(self) -> Config:
-        return parse_config(_read_json(self._require("config.json")))
+        return read_config(self.settings)
+
+    @property
+    def stated_dtype(self) -> str | None:
+        """The float type that config.json names, if any."""
+        key = "dtype" if self.settings.get("dtype") else "torch_dtype"
+        name = self.settings.text(key, "auto").removeprefix("torch.")
+        if name not in (*FLOATS, "auto"):
+            self.settings.refuse(key, " or ".join(FLOATS))
+        return None if name == "auto" else name
+
+    @property
+    def dtype(self) -> str:
+        """The model's 16-bit type. The quantised operators take no float32."""
+        table = self.tensors.get(f"{EMBEDDING}.weight")
+        name = self.stated_dtype or (table and table.word.name)
+        return "float16" if name == "float16" else "bfloat16"
+
+    @functools.cached_property
+    def description_name(self) -> str | None:
+        """The file in which msModelSlim labels the tensors, if there is one."""
+        if self._files.has(DESCRIPTION):
+            return DESCRIPTION
+        return self._only(_LEGACY_DESCRIPTION)
+
+    @functools.cached_property
+    def description(self) -> Settings | None:
+        return self._files.settings(self.description_name) if self.description_name else None
+
+    @property
+    def is_quantised(self) -> bool:
+        return bool(self.settings.section("quantization_config").values or self.description_name)
 
     def tokenizer(self) -> Any:
         tokenizers = extras.require("tokenizers", "llm")
-        path = self._require("tokenizer.json")
+        path = self._files.path("tokenizer.json")
         try:
             tokenizer = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
         except Exception as error:  # The library raises nothing narrower.
@@ -48,93 +84,62 @@ class Checkpoint:
         tokenizer.no_padding()
         return tokenizer
 
-    def check_tensors(self, names: Iterable[str]) -> None:
-        """Reads only headers, so a broken checkpoint fails before the long work."""
-        if missing := [name for name in names if name not in self._locations]:
-            more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
-            raise ValueError(
-                f"{self.name} lacks the tensor {missing[0]}{more}, which its config.json calls "
-                "for. Fetch the whole checkpoint again, or correct config.json."
-            )
-
-    def read(self, name: str, shape: Shape) -> np.ndarray:
-        tensor = files.load(f"{self._locations[name]}:{name}")
-        if str(tensor.dtype) not in _FLOATS:
-            raise ValueError(
-                f"{name} in {self.name} is {tensor.dtype}, but must be one of "
-                f"{', '.join(_FLOATS)}. Use the unquantised checkpoint."
-            )
-        if tensor.shape != shape:
-            raise ValueError(
-                f"{name} in {self.name} has shape {list(tensor.shape)}, but config.json implies "
-                f"{list(shape)}. Use the config.json that belongs to these weights."
-            )
-        return tensor.storage
-
     @functools.cached_property
-    def _locations(self) -> dict[str, Path]:
-        return {name: path for path in self._weight_files() for name in _tensor_names(path)}
+    def tensors(self) -> dict[str, Entry]:
+        """Every tensor's header, by name."""
+        filenames, homes = self._weight_files()
+        found: dict[str, Entry] = {}
+        for filename in filenames:
+            for name, describe in self._files.tensors(filename, self._headers_only).items():
+                if name in found and name not in homes:
+                    raise ValueError(
+                        f"{self.name} has {name} in {filename} and in another file, and no index "
+                        "says which to use. Move the file that does not belong out of the folder."
+                    )
+                if name not in found or homes[name] == filename:
+                    with blaming(f"{name} in {self.name}"):
+                        found[name] = describe()
+        return found
 
-    def _weight_files(self) -> list[Path]:
-        if single := self._find(_WEIGHTS):
-            return [single]
-        index = self._find(_SHARD_INDEX)
-        if index is None:
-            raise FileNotFoundError(
-                f"{self.name} has neither {_WEIGHTS} nor {_SHARD_INDEX}. Save the unquantised "
-                "model as safetensors, as transformers' `save_pretrained` does."
-            )
-        shards = _read_json(index).get("weight_map")
-        if not isinstance(shards, dict) or not all(isinstance(s, str) for s in shards.values()):
-            raise ValueError(f"{index} has no `weight_map` from tensors to files. Fetch it again.")
-        return [self._require(shard) for shard in sorted(set(shards.values()))]
+    def read(self, name: str) -> np.ndarray:
+        with blaming(f"{name} in {self.name}"):
+            return self.tensors[name].read()
 
-    def _require(self, filename: str) -> Path:
-        if path := self._find(filename):
-            return path
+    def _weight_files(self) -> tuple[list[str], dict[str, str]]:
+        """The files, and the one that the index gives for each tensor."""
+        usual = "quant_model_weights.safetensors" if self.description_name else "model.safetensors"
+        if self._files.has(usual):
+            return [usual], {}
+        if self._files.has(usual + _INDEX):
+            return self._indexed(usual + _INDEX)
+        # The older engines name their files after the type, and a caller may choose any name.
+        for pattern in ["quant_model*.safetensors"] * bool(self.description_name) + [
+            "*.safetensors"
+        ]:
+            if index := self._only(pattern + _INDEX):
+                return self._indexed(index)
+            if filenames := fnmatch.filter(self._files.filenames, pattern):
+                return filenames, {}
+        way_out = "Fetch the weights, or save them with transformers' `save_pretrained`."
+        if self._headers_only:
+            way_out = "Fetch the weights, or name a scheme to check config.json alone."
         raise FileNotFoundError(
-            f"{self.name} has no {filename}. Use a whole checkpoint in Hugging Face's layout."
+            f"{self.name} has neither {usual} nor any other safetensors file. {way_out}"
         )
 
-    def _find(self, filename: str) -> Path | None:
-        if self._folder:
-            path = self._folder / filename
-            return path if path.is_file() else None
-        hub = extras.require("huggingface_hub", "llm")
-        errors = extras.require("huggingface_hub.errors", "llm")
-        try:
-            return Path(hub.hf_hub_download(self.name, filename))
-        except (errors.LocalEntryNotFoundError, errors.EntryNotFoundError) as error:
-            is_offline = isinstance(error, errors.LocalEntryNotFoundError)
-            # With no connection, a sharded model may still be in the cache under its index.
-            if not is_offline or filename == _WEIGHTS:
-                return None
-            raise self._hub_error(filename, error) from None
-        except OSError as error:
-            raise self._hub_error(filename, error) from None
+    def _indexed(self, filename: str) -> tuple[list[str], dict[str, str]]:
+        index = self._files.settings(filename)
+        homes = index.get("weight_map")
+        if not isinstance(homes, dict) or not all(isinstance(f, str) for f in homes.values()):
+            raise ValueError(
+                f"{index.file} has no `weight_map` from tensors to files. Fetch it again."
+            )
+        return sorted(set(homes.values())), homes
 
-    def _hub_error(self, filename: str, error: Exception) -> OSError:
-        reason = str(error).strip().partition("\n")[0]
-        return OSError(
-            f"{self.name} is no folder, and the Hub did not give its {filename} ({reason}). Check "
-            "the name and the connection; for a gated model, run `hf auth login`."
-        )
-
-
-def _tensor_names(path: Path) -> list[str]:
-    try:
-        return files.names(path)
-    except ValueError as error:
-        raise ValueError(
-            f"{error} The checkpoint is truncated or damaged; fetch it again."
-        ) from None
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        contents = json.loads(path.read_bytes())  # From bytes, it detects a BOM and UTF-16.
-    except ValueError as error:
-        raise ValueError(f"{path} is not valid JSON ({error}). Fetch it again.") from None
-    if not isinstance(contents, dict):
-        raise ValueError(f"{path} does not hold a JSON object. Fetch it again.")
-    return contents
+    def _only(self, pattern: str) -> str | None:
+        found = fnmatch.filter(self._files.filenames, pattern)
+        if len(found) > 1:
+            raise ValueError(
+                f"{self.name} has both {found[0]} and {found[1]}. Keep one checkpoint in a folder."
+            )
+        return found[0] if found else None

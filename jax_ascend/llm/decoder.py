@@ -3,49 +3,35 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
 import jax_ascend as ja
-from jax_ascend.llm import attention, linear
-from jax_ascend.llm.config import Config
+from jax_ascend.llm import attention
+from jax_ascend.llm.config import EXPERT_MLP, FINAL_NORM, ROUTER_BIAS, Config
 from jax_ascend.llm.indexing import take
-from jax_ascend.llm.linear import Linear
-from jax_ascend.llm.schemes import Scheme
+from jax_ascend.llm.layer import FIRST_NORM, Layer, Norm, Pair
+from jax_ascend.llm.single_layers import single_layer
+from jax_ascend.llm.stacks import Apart, Stack, slot_of
+from jax_ascend.nn.methods.float_inputs import float_product
+from jax_ascend.nn.quantized import STATIC, stored_bytes
+from jax_ascend.nn.routing import Routing
+from jax_ascend.nn.schemes import Scheme
 
-# Given a projection's key, its layer's index, its input and its output.
-Observer = Callable[[str, jax.Array, jax.Array, jax.Array], Any]
 
-_STATIC = {"static": True}
+class Probe(Protocol):
+    """Measures projections as a model runs. Routed experts go by the key of their last one."""
 
+    def blank(self) -> dict[str, jax.Array]:
+        """Zeros for each key that it measures."""
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Stack:
-    """One projection of every decoder layer, with the two kinds of storage stacked apart."""
+    def projection(self, key: str, layer: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array: ...
 
-    quantised: Linear | None
-    plain: Linear | None
-    is_quantised: tuple[bool, ...] = dataclasses.field(metadata=_STATIC)
-
-    def at(self, layer: jax.Array, use: Callable[[Linear], Any]) -> Any:
-        """Calls `use` on a layer's weights, so that one scan serves any mix of the two kinds."""
-        flags = np.array(self.is_quantised)
-
-        def branch(stack: Linear | None, members: np.ndarray) -> Any:
-            slot = jnp.asarray(np.cumsum(members) - 1, jnp.int32)[layer]
-            return use(jax.tree.map(lambda stacked: take(stacked, slot), stack))
-
-        quantised = functools.partial(branch, self.quantised, flags)
-        plain = functools.partial(branch, self.plain, ~flags)
-        if flags.all() or not flags.any():
-            return quantised() if flags.all() else plain()
-        return lax.cond(jnp.asarray(flags)[layer], quantised, plain)
+    def experts(self, layer: jax.Array, x: jax.Array, routing: Routing) -> jax.Array: ...
 
 
 @jax.tree_util.register_dataclass
@@ -53,7 +39,8 @@ class Stack:
 class Model:
     """A decoder's weights in their quantised storage, as a pytree. `load_model` makes one.
 
-    Calling it on token ids `[..., T]` gives float32 logits `[..., T, vocabulary]`.
+    Calling it on token ids `[..., T]` gives float32 logits `[..., T, vocabulary]`. For a quantised
+    checkpoint, `scheme` is the commonest among its layers.
     """
 
     embedding: jax.Array
@@ -61,9 +48,11 @@ class Model:
     final_norm: jax.Array
     norms: dict[str, jax.Array]
     projections: dict[str, Stack]
-    config: Config = dataclasses.field(metadata=_STATIC)
-    scheme: Scheme = dataclasses.field(metadata=_STATIC)
-    soc: str = dataclasses.field(metadata=_STATIC)
+    config: Config = dataclasses.field(metadata=STATIC)
+    scheme: Scheme = dataclasses.field(metadata=STATIC)
+    soc: str = dataclasses.field(metadata=STATIC)
+    # Those of the norms and routers that have one, by name, and stacked as their weights are.
+    biases: dict[str, jax.Array] = dataclasses.field(default_factory=dict)
 
     @property
     def head(self) -> jax.Array:
@@ -72,7 +61,14 @@ class Model:
     @property
     def weight_bytes(self) -> int:
         """The size of all that it stores, scales and embeddings included."""
-        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self))
+        return stored_bytes(self)
+
+    def linear(self, name: str) -> Callable[[ArrayLike], jax.Array]:
+        """One linear layer, such as "model.layers.0.mlp.up_proj", as a function of `[..., K]`.
+
+        The function rounds its input to the model's type, and its result has that type.
+        """
+        return single_layer(name, self.config, self.projections, self.head, self.soc)
 
     def __call__(self, tokens: ArrayLike) -> jax.Array:
         ids = jnp.asarray(tokens)
@@ -90,99 +86,104 @@ class Model:
 @jax.jit
 def _logits(model: Model, tokens: jax.Array) -> jax.Array:
     def one_sequence(ids: jax.Array) -> jax.Array:
-        return linear.float_product(hidden_states(model, ids)[0], model.head)
+        return float_product(hidden_states(model, ids)[0], model.head)
 
     logits = lax.map(one_sequence, tokens.astype(jnp.int32).reshape(-1, tokens.shape[-1]))
     return logits.reshape(*tokens.shape, -1)
 
 
 def hidden_states(
-    model: Model, tokens: jax.Array, observe: Observer | None = None
-) -> tuple[jax.Array, dict[str, Any]]:
-    """The head's input for one sequence, and what `observe` returned, stacked over the layers."""
+    model: Model, tokens: jax.Array, probe: Probe | None = None
+) -> tuple[jax.Array, dict[str, jax.Array]]:
+    """The head's input for one sequence, and the probe's readings, stacked over the layers."""
+    config = model.config
+    has_experts = [config.has_experts(layer) for layer in range(config.layers)]
 
-    def step(carry: tuple[jax.Array, jax.Array], index: jax.Array) -> tuple[Any, dict[str, Any]]:
-        layer = _Layer(model, index, observe)
-        return layer(*carry), layer.observations
+    def step(carry: Pair, index: jax.Array) -> tuple[Pair, dict[str, jax.Array]]:
+        def run(block: Callable[..., Pair], pair: Pair, readings: dict[str, jax.Array]) -> Any:
+            layer = ScannedLayer(model, index, probe, dict(readings))
+            return block(layer, *pair), layer.readings
+
+        state = run(Layer.attention_block, carry, probe.blank() if probe else {})
+        dense, sparse = (functools.partial(run, b) for b in (Layer.dense_block, Layer.expert_block))
+        if len(set(has_experts)) == 1:
+            return sparse(*state) if has_experts[0] else dense(*state)
+        return lax.cond(jnp.array(has_experts)[index], sparse, dense, *state)
 
     # An id outside the vocabulary gives NaN rather than another token's logits.
-    is_known = (tokens >= 0) & (tokens < model.config.vocabulary)
+    is_known = (tokens >= 0) & (tokens < config.vocabulary)
     embedded = jnp.where(is_known[:, None], model.embedding[tokens], jnp.nan)
+    final_norm = Norm(model.final_norm, model.biases.get(FINAL_NORM))
     with ja.use_soc(model.soc):
-        (hidden, residual), observations = lax.scan(
-            step, (embedded, embedded), jnp.arange(model.config.layers)
-        )
-        normed: Any = ja.add_rms_norm(hidden, residual, model.final_norm, model.config.epsilon)[0]
-    return normed, observations
+        last, readings = lax.scan(step, (embedded, embedded), jnp.arange(config.layers))
+        return final_norm.of_sum(*last, config.epsilon)[0], readings
 
 
-@dataclasses.dataclass
-class _Layer:
-    """One step of the scan."""
+class ScannedLayer(Layer):
+    """A model's layer at a traced index."""
 
-    model: Model
-    index: jax.Array
-    observe: Observer | None
-    observations: dict[str, Any] = dataclasses.field(default_factory=dict)
+    def __init__(
+        self,
+        model: Model,
+        index: jax.Array,
+        probe: Probe | None = None,
+        readings: dict[str, jax.Array] | None = None,
+    ) -> None:
+        self.config, self.readings = model.config, readings or {}
+        self._model, self._index, self._probe = model, index, probe
 
-    def __call__(self, hidden: jax.Array, residual: jax.Array) -> tuple[jax.Array, jax.Array]:
-        qkv, residual = self._norm_and_project("input_layernorm", "qkv", hidden, residual)
-        hidden = self._project("output", self._attend(qkv))
-        gate_up, residual = self._norm_and_project(
-            "post_attention_layernorm", "gate_up", hidden, residual
-        )
-        return self._project("down", ja.swiglu(gate_up)), residual
+    def with_weights(self, key: str, use: Callable[[Any], Any]) -> Any:
+        return self._model.projections[key].at(self._index, use)
 
-    def _attend(self, qkv: jax.Array) -> jax.Array:
-        config, tokens = self.model.config, len(qkv)
-        parts = jnp.split(qkv, config.projections["qkv"].splits, axis=1)
-        queries, keys, values = (part.reshape(tokens, -1, config.head_width) for part in parts)
-        if config.qk_norm:
-            queries = self._norm("self_attn.q_norm", queries)
-            keys = self._norm("self_attn.k_norm", keys)
-        span = jnp.array([span or tokens for span in config.spans], jnp.int32)[self.index]
-        queries, keys = (attention.rotate(config, heads) for heads in (queries, keys))
-        return attention.attend(queries, keys, values, span)
+    def with_experts(self, use: Callable[[Any], Any]) -> Any:
+        gate_up, down = (self._model.projections[key] for key in EXPERT_MLP)
+        return gate_up.beside(down).at(self._index, use)
 
-    def _norm(self, name: str, x: jax.Array) -> Any:
-        return ja.rms_norm(x, take(self.model.norms[name], self.index), self.model.config.epsilon)[
-            0
-        ]
+    def norm_weights(self, name: str) -> Norm:
+        stacked = Norm(self._model.norms[name], self._model.biases.get(name))
+        return jax.tree.map(lambda leaf: take(leaf, self._index), stacked)
 
-    def _project(self, key: str, x: Any) -> jax.Array:
-        use = functools.partial(linear.apply, self.model.scheme, x=x)
-        y = self.model.projections[key].at(self.index, use)
-        self._record(key, x, y)
-        return y
+    def router_bias(self) -> jax.Array | None:
+        biases = self._model.biases.get(ROUTER_BIAS)
+        has_experts = [self.config.has_experts(layer) for layer in range(self.config.layers)]
+        return None if biases is None else biases[slot_of(self._index, has_experts)]
 
-    def _norm_and_project(
-        self, norm: str, key: str, hidden: jax.Array, residual: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """Returns the projection's output and the next residual."""
-        scheme, epsilon = self.model.scheme, self.model.config.epsilon
-        gamma = take(self.model.norms[norm], self.index)
+    def attend(self, q: jax.Array, k: jax.Array, v: jax.Array, scale: float) -> jax.Array:
+        spans = jnp.array([min(span or len(q), len(q)) for span in self.config.spans], jnp.int32)
+        return attention.attend(q, k, v, spans[self._index], scale)
 
-        def use(weights: Linear) -> tuple[jax.Array, jax.Array, Any]:
-            is_quantised = weights.scale is not None
+    def project(self, key: str, x: jax.Array) -> jax.Array:
+        return self._measured(key, x, super().project(key, x))
 
-            def first() -> tuple[Any, Any]:
-                x = self._norm(norm, hidden)
-                return linear.quantise(scheme, x) if is_quantised else x, hidden
+    def norm_and_project(self, name: str, key: str, hidden: jax.Array, residual: jax.Array) -> Pair:
+        """Lets one operator add, normalise and quantise, where the weights' scheme has one."""
+        norm, epsilon = self.norm_weights(name), self.config.epsilon
 
-            def later() -> tuple[Any, Any]:
-                if is_quantised:
-                    return linear.add_norm_quantise(scheme, hidden, residual, gamma, epsilon)
-                x, _, total = ja.add_rms_norm(hidden, residual, gamma, epsilon)
-                return x, total
+        def use(weights: Any) -> tuple[jax.Array, jax.Array, Any]:
+            def first() -> tuple[Any, jax.Array]:
+                return weights.quantize(norm(hidden, epsilon)), hidden
+
+            def later() -> tuple[Any, jax.Array]:
+                if norm.bias is None and not isinstance(weights, Apart):
+                    return weights.add_norm(hidden, residual, norm.weight, epsilon)
+                x, total = norm.of_sum(hidden, residual, epsilon)
+                return weights.quantize(x), total
 
             # The model's first norm has no residual, and adding zeros would round differently.
-            x, total = lax.cond(self.index == 0, first, later) if key == "qkv" else later()
-            return linear.apply(scheme, weights, x), total, x if self.observe else None
+            x, total = lax.cond(self._index == 0, first, later) if name == FIRST_NORM else later()
+            # Only unquantised models are probed, so a measured `x` is the float input.
+            seen = jax.tree.leaves(x)[0] if key in self.readings else None
+            return weights.product(x), total, seen
 
-        y, total, x = self.model.projections[key].at(self.index, use)
-        self._record(key, x, y)
-        return y, total
+        y, total, x = self.with_weights(key, use)
+        return self._measured(key, x, y), total
 
-    def _record(self, key: str, x: jax.Array, y: jax.Array) -> None:
-        if self.observe:
-            self.observations[key] = self.observe(key, self.index, x, y)
+    def run_experts(self, x: jax.Array, routing: Routing) -> jax.Array:
+        if self._probe and EXPERT_MLP[1] in self.readings:
+            self.readings[EXPERT_MLP[1]] = self._probe.experts(self._index, x, routing)
+        return super().run_experts(x, routing)
+
+    def _measured(self, key: str, x: jax.Array, y: jax.Array) -> jax.Array:
+        if self._probe and key in self.readings:
+            self.readings[key] = self._probe.projection(key, self._index, x, y)
+        return y

@@ -1,123 +1,119 @@
-"""From a checkpoint to a `Model`, quantising one layer at a time."""
+"""From a checkpoint to a `Model`, with every refusal before the first weight is read."""
 
+import collections
+import dataclasses
 import os
+import warnings
 from collections.abc import Sequence
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-
-from jax_ascend.core.checks import Shape
-from jax_ascend.llm import support
+from jax_ascend.llm import layouts, support
+from jax_ascend.llm.blueprint import Blueprint
 from jax_ascend.llm.checkpoint import Checkpoint
-from jax_ascend.llm.config import Config, Projection
-from jax_ascend.llm.decoder import Model, Stack
-from jax_ascend.llm.linear import Linear, quantise_weights
-from jax_ascend.llm.progress import track
-from jax_ascend.llm.schemes import Scheme, find_scheme
-from jax_ascend.llm.selection import Selection, select
-
-_EMBEDDING, _HEAD, _FINAL_NORM = "model.embed_tokens.weight", "lm_head.weight", "model.norm.weight"
+from jax_ascend.llm.config import HEAD
+from jax_ascend.llm.decoder import Model
+from jax_ascend.llm.inventory import Inventory
+from jax_ascend.llm.labels import Labels, read_labels
+from jax_ascend.llm.problems import summarise
+from jax_ascend.llm.reading import read_model
+from jax_ascend.llm.selection import Skipped, select
+from jax_ascend.nn.operands import choose_soc
+from jax_ascend.nn.schemes import REFERENCE, Scheme, find_scheme
 
 
 def load_model(
     model: str | os.PathLike[str],
-    scheme: str | Scheme = "bf16",
+    scheme: str | Scheme | None = None,
     *,
     soc: str | None = None,
     skip: str | Sequence[str] = (),
     progress: bool = False,
+    revision: str | None = None,
 ) -> Model:
-    """Loads a dense Llama, Qwen2 or Qwen3 checkpoint and quantises its linear layers.
+    """Loads a Llama, Qwen2, Qwen3, Qwen3-MoE or DeepSeek-V3 checkpoint.
 
-    A scheme that the chip lacks raises `AclnnError` before any file is read or downloaded.
+    A quantised checkpoint runs as it is stored, each layer by its own label. A float one has its
+    linear layers quantised by `scheme`. A scheme that the chip lacks raises `AclnnError` before
+    any file is read or downloaded.
 
     Args:
       model: a Hub name or a folder, with safetensors weights, sharded or not.
-      scheme: a name in `SCHEMES`, or a `Scheme`.
+      scheme: for a float checkpoint, a name in `SCHEMES` or a `Scheme`. The default is bf16.
       soc: the chip; by default that of `use_soc`, or ascend950.
       skip: patterns of the linear layers to leave unquantised, such as "down_proj" or "layers.0.*".
       progress: whether to show progress on stderr.
+      revision: a branch, tag or commit on the Hub.
     """
-    chip = support.choose_soc(soc)
-    fitted = support.fit(find_scheme(scheme), chip)
-    checkpoint = Checkpoint(model)
-    selection = select(checkpoint.config, skip)
-    support.check_widths(fitted, chip, checkpoint.config, selection)
-    return build_model(checkpoint, fitted, chip, selection, progress)
+    chip = choose_soc(soc)
+    fitted = None if scheme is None else support.fit_scheme(find_scheme(scheme), chip)
+    checkpoint = Checkpoint(model, revision)
+    config = checkpoint.config
+    if checkpoint.is_quantised:
+        refuse_requantising(checkpoint, scheme is not None or bool(skip))
+        return Loader.as_stored(checkpoint, chip).load(progress)
+    fitted = fitted or support.fit_scheme(REFERENCE, chip)
+    return Loader.by_scheme(checkpoint, fitted, chip, select(config, skip)).load(progress)
 
 
-def build_model(
-    checkpoint: Checkpoint,
-    scheme: Scheme,
-    soc: str,
-    selection: Selection,
-    progress: bool,
-    sibling: Model | None = None,
-) -> Model:
-    """Takes a fitted scheme. A `sibling` of the same dtype lends its embedding and head."""
-    config, shapes = checkpoint.config, _tensor_shapes(checkpoint.config)
-    checkpoint.check_tensors(shapes)
-
-    def read(name: str) -> np.ndarray:
-        return checkpoint.read(name, shapes[name]).astype(jnp.dtype(scheme.dtype), copy=False)
-
-    def read_linear(projection: Projection, layer: int) -> Linear:
-        def joined(kind: str) -> np.ndarray:
-            return np.concatenate([read(f"{name}.{kind}") for name in projection.names(layer)])
-
-        return Linear(joined("weight"), None, joined("bias") if projection.has_bias else None)
-
-    def read_stack(key: str, projection: Projection) -> Stack:
-        flags = tuple(scheme.quantises and flag for flag in selection[key])
-        kinds: dict[bool, list[Linear]] = {True: [], False: []}
-        for layer, is_quantised in enumerate(flags):
-            weights = read_linear(projection, layer)
-            stored = jax.device_get(quantise_weights(scheme, weights)) if is_quantised else weights
-            kinds[is_quantised].append(stored)
-        return Stack(_stacked(kinds[True]), _stacked(kinds[False]), flags)
-
-    def read_norms(norm: str) -> jax.Array:
-        return jax.device_put(np.stack([read(_norm_name(i, norm)) for i in range(config.layers)]))
-
-    if sibling and sibling.scheme.dtype == scheme.dtype:
-        embedding, head = sibling.embedding, sibling.untied_head
-    else:
-        embedding = jax.device_put(read(_EMBEDDING))
-        head = None if config.tied_head else jax.device_put(read(_HEAD))
-    projections = config.projections.items()
-    steps = track(projections, f"{scheme.name}, loading", len(projections), progress)
-    return Model(
-        embedding,
-        head,
-        jax.device_put(read(_FINAL_NORM)),
-        {norm: read_norms(norm) for norm in config.norms},
-        {key: read_stack(key, projection) for key, projection in steps},
-        config,
-        scheme,
-        soc,
-    )
+def refuse_requantising(checkpoint: Checkpoint, is_asked_for: bool) -> None:
+    if is_asked_for:
+        raise ValueError(
+            f"{checkpoint.name} is already quantised, and runs as it is stored. Give no scheme and "
+            "nothing to skip, or use the checkpoint that it was made from."
+        )
 
 
-def _stacked(layers: list[Linear]) -> Linear | None:
-    if not layers:
-        return None
-    return jax.tree.map(lambda *arrays: jax.device_put(np.stack(arrays)), *layers)
+@dataclasses.dataclass(frozen=True)
+class Loader:
+    """A model that the chip can run, with no weight read yet."""
+
+    checkpoint: Checkpoint
+    blueprint: Blueprint
+    scheme: Scheme
+    soc: str
+
+    @classmethod
+    def by_scheme(
+        cls, checkpoint: Checkpoint, scheme: Scheme, soc: str, skipped: Skipped
+    ) -> "Loader":
+        """Takes a fitted scheme, and reads only config.json."""
+        blueprint = Blueprint.of_scheme(checkpoint.config, scheme, skipped)
+        return cls(checkpoint, support.fit_blueprint(blueprint, soc, False), scheme, soc)
+
+    @classmethod
+    def as_stored(cls, checkpoint: Checkpoint, soc: str) -> "Loader":
+        labels = read_labels(checkpoint)
+        head = labels.layout_of(HEAD) or layouts.FLOAT
+        if labels.extras or head != layouts.FLOAT:
+            feature = f"`{labels.extras[0]}`" if labels.extras else f"{HEAD} stored as {head}"
+            raise NotImplementedError(
+                f"{checkpoint.name} has {feature}, which is not supported. Use a checkpoint that "
+                "quantises only the linear layers within the decoder."
+            )
+        labelled = Blueprint.of_labels(checkpoint.config, checkpoint.dtype, labels)
+        support.refuse_unreadable(labelled)
+        blueprint = support.fit_blueprint(_verified(checkpoint, labelled, labels), soc, True)
+        schemes = [part.layout.scheme for *_, parts in blueprint for part in parts]
+        counts = collections.Counter([s for s in schemes if s.quantises] or schemes)
+        return cls(checkpoint, blueprint, counts.most_common(1)[0][0], soc)
+
+    def load(self, progress: bool, sibling: Model | None = None) -> Model:
+        """A `sibling` from the same checkpoint lends its embedding and head, if the types agree."""
+        checkpoint, blueprint = self.checkpoint, self.blueprint
+        if not checkpoint.is_quantised:
+            blueprint = _verified(checkpoint, blueprint, read_labels(checkpoint))
+        return read_model(checkpoint, blueprint, self.scheme, self.soc, progress, sibling)
 
 
-def _norm_name(layer: int, norm: str) -> str:
-    return f"model.layers.{layer}.{norm}.weight"
-
-
-def _tensor_shapes(config: Config) -> dict[str, Shape]:
-    tables = [_EMBEDDING] if config.tied_head else [_EMBEDDING, _HEAD]
-    shapes: dict[str, Shape] = dict.fromkeys(tables, (config.vocabulary, config.width))
-    shapes[_FINAL_NORM] = (config.width,)
-    for layer in range(config.layers):
-        shapes |= {_norm_name(layer, norm): (width,) for norm, width in config.norms.items()}
-        for projection in config.projections.values():
-            for name, (_, width) in zip(projection.names(layer), projection.parts, strict=True):
-                shapes[f"{name}.weight"] = (width, projection.inputs)
-                if projection.has_bias:
-                    shapes[f"{name}.bias"] = (width,)
-    return shapes
+def _verified(checkpoint: Checkpoint, blueprint: Blueprint, labels: Labels) -> Blueprint:
+    inventory = Inventory(checkpoint, blueprint, labels)
+    for problem in inventory.problems:
+        others = len(problem.layers) - 1
+        more = f" The same goes for {others} more." if others > 0 else ""
+        raise ValueError(f"{checkpoint.name}: {problem.reason}{more} {problem.way_out}")
+    if inventory.unused:
+        warnings.warn(
+            f"{checkpoint.name} has tensors beyond the model that its config.json describes, and "
+            f"they are left out: {summarise(inventory.unused)}.",
+            stacklevel=4,
+        )
+    return inventory.blueprint

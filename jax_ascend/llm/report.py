@@ -15,10 +15,11 @@ class SchemeResult:
 
     Attributes:
       perplexity: the exponential of the mean loss per predicted token.
-      kl_divergence: the mean of KL(bf16 || scheme) per predicted token, in nats.
-      top1_agreement: the share of predictions whose likeliest token is that of bf16.
+      kl_divergence: the mean of KL(reference || scheme) per predicted token, in nats.
+      top1_agreement: the share of predictions whose likeliest token is the reference's.
       weight_bytes: all that the model stores, scales and embeddings included.
       layer_snr_db: each quantised linear layer's name and signal-to-noise ratio, worst first.
+      kl_error: the standard error of `kl_divergence` over the text, or NaN if it is too short.
     """
 
     perplexity: float
@@ -26,6 +27,7 @@ class SchemeResult:
     top1_agreement: float
     weight_bytes: int
     layer_snr_db: dict[str, float]
+    kl_error: float = math.nan
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -34,7 +36,7 @@ class Report:
 
     Attributes:
       tokens: how many were read. `predictions` is fewer by the first token of each window.
-      schemes: the results by name, starting with the reference, bf16.
+      schemes: the results by name, starting with the reference. A quantised checkpoint is "stored".
       skipped: the linear layers that the patterns left unquantised.
       notes: what a reader needs to know about this run.
     """
@@ -65,8 +67,8 @@ class Report:
                 (
                     name,
                     f"{result.perplexity:.2f}",
-                    f"{result.kl_divergence:.4f}",
-                    f"{result.top1_agreement:.1%}",
+                    _divergence(result),
+                    "-" if math.isnan(result.top1_agreement) else f"{result.top1_agreement:.1%}",
                     f"{result.weight_bytes / 1e6:.1f}",
                 )
             )
@@ -83,6 +85,13 @@ class Report:
     def _remarks(self) -> list[str]:
         skipped = f"Linear layers left unquantised: {len(self.skipped)}."
         return [skipped, *self.notes] if self.skipped else list(self.notes)
+
+
+def _divergence(result: SchemeResult) -> str:
+    if math.isnan(result.top1_agreement):  # There was no reference.
+        return "-"
+    error = f" +- {result.kl_error:.4f}" if result.kl_error > 0 else ""
+    return f"{result.kl_divergence:.4f}{error}"
 
 
 def _finite(value: Any) -> Any:

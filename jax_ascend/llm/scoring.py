@@ -1,6 +1,6 @@
 """The sums behind the figures, for one window of tokens and for a window on each device."""
 
-import functools
+import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,26 +11,48 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-import jax_ascend as ja
-from jax_ascend.llm import linear
 from jax_ascend.llm.decoder import Model, hidden_states
 from jax_ascend.llm.indexing import take_rows
+from jax_ascend.llm.probing import EnergyProbe
+from jax_ascend.nn.methods.float_inputs import float_product
 from jax_ascend.numerics import exact
 
 # Logits exist for this many tokens of the vocabulary at a time.
 _VOCABULARY_BLOCK = 4096
 _WINDOWS = "windows"
+# Neighbouring tokens err alike, so the uncertainty treats a run of this many as one sample.
+_RUN = 32
 
 
 class Sums(NamedTuple):
-    """Sums over tokens. `energy` has signal and noise per projection, as `[layers, 2, parts]`."""
+    """Sums over tokens.
+
+    Attributes:
+      runs: how many runs of predictions there are.
+      moments: the sums over runs of d * d, d * n and n * n, for n predictions of divergence d.
+      energy: signal and noise per projection, as `[layers, 2, parts]`.
+    """
 
     predictions: Any
     reference_loss: Any
     loss: Any
     divergence: Any
     agreements: Any
+    runs: Any
+    moments: Any
     energy: dict[str, Any]
+
+    def perplexity(self, loss: float) -> float:
+        with np.errstate(over="ignore"):
+            return float(np.exp(loss / self.predictions))
+
+    def divergence_error(self) -> float:
+        """The standard error of the mean divergence. A single run gives NaN."""
+        if self.runs < 2:
+            return math.nan
+        mean = self.divergence / self.predictions
+        squares = np.maximum(self.moments @ [1, -2 * mean, mean**2], 0)
+        return float(np.sqrt(squares * self.runs / (self.runs - 1)) / self.predictions)
 
 
 class Windows(NamedTuple):
@@ -41,24 +63,29 @@ class Windows(NamedTuple):
 
 
 def score(
-    reference: Model, model: Model, batches: Iterable[Windows], devices: Sequence[jax.Device]
+    reference: Model,
+    model: Model | None,
+    batches: Iterable[Windows],
+    devices: Sequence[jax.Device],
+    probes: bool,
 ) -> Iterator[Sums]:
     """The sums of each window, in float64. A batch has one window for each device."""
     mesh = Mesh(np.array(devices), (_WINDOWS,))
-    models = (reference, None if model is reference else model)
-    models = jax.device_put(models, NamedSharding(mesh, PartitionSpec()))
+    models = jax.device_put((reference, model), NamedSharding(mesh, PartitionSpec()))
     for batch in batches:
         sharded = jax.device_put(batch, NamedSharding(mesh, PartitionSpec(_WINDOWS)))
-        sums = jax.device_get(_score_batch(mesh, models, sharded))
+        sums = jax.device_get(_score_batch(mesh, probes, models, sharded))
         sums = jax.tree.map(lambda total: total.astype(np.float64), sums)
         for window in np.flatnonzero(batch.lengths):
             yield jax.tree.map(operator.itemgetter(window), sums)
 
 
-@jax.jit(static_argnums=0)
-def _score_batch(mesh: Mesh, models: tuple[Model, Model | None], batch: Windows) -> Sums:
+@jax.jit(static_argnums=(0, 1))
+def _score_batch(
+    mesh: Mesh, probes: bool, models: tuple[Model, Model | None], batch: Windows
+) -> Sums:
     def on_device(models: tuple[Model, Model | None], own: Windows) -> Sums:
-        sums = _score_window(*models, own.tokens[0], own.lengths[0])
+        sums = _score_window(*models, own.tokens[0], own.lengths[0], probes)
         return jax.tree.map(lambda total: total[None], sums)
 
     split = PartitionSpec(_WINDOWS)
@@ -68,47 +95,30 @@ def _score_batch(mesh: Mesh, models: tuple[Model, Model | None], batch: Windows)
 
 
 def _score_window(
-    reference: Model, model: Model | None, tokens: jax.Array, length: jax.Array
+    reference: Model, model: Model | None, tokens: jax.Array, length: jax.Array, probes: bool
 ) -> Sums:
     """Padding comes last and attention is causal, so it changes no token that counts."""
     positions = jnp.arange(len(tokens), dtype=jnp.int32)
-    probe = None
-    if model is not None and model.scheme.quantises:
-        probe = functools.partial(_energy, model, positions < length)
+    probe = EnergyProbe(reference, model, positions < length) if model and probes else None
     hidden, energy = hidden_states(reference, tokens, probe)
     readouts = [(hidden, reference.head)]
     if model is not None:
         readouts.append((hidden_states(model, tokens)[0], model.head))
     losses, best, divergence = _read_out(readouts, jnp.roll(tokens, -1))
 
-    def total(per_token: jax.Array) -> jax.Array:
-        return jnp.where(positions < length - 1, per_token.astype(jnp.float32), 0).sum()
+    def by_run(per_token: jax.Array) -> jax.Array:
+        counted = jnp.where(positions < length - 1, per_token.astype(jnp.float32), 0)
+        return jnp.pad(counted, (0, -len(counted) % _RUN)).reshape(-1, _RUN).sum(1)
 
     agrees = (best[0] == best[-1]) & ~jnp.isnan(losses[-1])
+    reference_loss, loss, kl, agreements = (
+        by_run(values).sum() for values in (losses[0], losses[-1], divergence, agrees)
+    )
+    sums, counts = by_run(divergence), by_run(jnp.ones_like(divergence))
+    moments = jnp.stack([sums * sums, sums * counts, counts * counts]).sum(1)
     return Sums(
-        length - 1, total(losses[0]), total(losses[-1]), total(divergence), total(agrees), energy
+        length - 1, reference_loss, loss, kl, agreements, (counts > 0).sum(), moments, energy
     )
-
-
-def _energy(
-    model: Model, is_text: jax.Array, key: str, layer: jax.Array, x: jax.Array, y: jax.Array
-) -> jax.Array:
-    """Signal and noise of one of `model`'s projections, fed the reference's input `x`."""
-    stack = model.projections[key]
-    if not any(stack.is_quantised):
-        return jnp.zeros((2, 0), jnp.float32)
-    x = exact.narrow(exact.widen(x), jnp.dtype(model.scheme.dtype))
-    with ja.use_soc(model.soc):
-        noisy = stack.at(layer, functools.partial(linear.apply, model.scheme, x=x))
-    signal = exact.widen(y)
-    columns = jnp.stack(
-        [
-            jnp.where(is_text[:, None], values * values, 0).sum(0)
-            for values in (signal, exact.widen(noisy) - signal)
-        ]
-    )
-    parts = jnp.split(columns, model.config.projections[key].splits, axis=1)
-    return jnp.stack([part.sum(1) for part in parts], axis=1)
 
 
 class _Softmax(NamedTuple):
@@ -138,9 +148,7 @@ def _read_out(
         # The last block moves back to fit, and masks what the one before it covered.
         start = jnp.minimum(first, vocabulary - size)
         is_new = (start + jnp.arange(size, dtype=jnp.int32) >= first)[None]
-        logits = [
-            linear.float_product(hidden, take_rows(head, start, size)) for hidden, head in readouts
-        ]
+        logits = [float_product(hidden, take_rows(head, start, size)) for hidden, head in readouts]
         masked = [jnp.where(is_new, block, -jnp.inf) for block in logits]
         after = [seen.including(block, start) for seen, block in zip(before, masked, strict=True)]
         weights = jnp.exp(masked[0] - after[0].peak[:, None])

@@ -1,42 +1,49 @@
-"""Which linear layers are quantised, given the patterns of those to skip."""
+"""Which linear layers a scheme leaves unquantised, given the patterns of those to skip."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from jax_ascend.llm.config import Config
+from jax_ascend.llm.config import EMBEDDING, EXPERT_MLP, HEAD, Config
 
-# For each projection, whether each decoder layer quantises it.
-Selection = Mapping[str, tuple[bool, ...]]
-
-_NEVER_QUANTISED = ("model.embed_tokens", "lm_head")
+# Decoder layers, each with the key of a projection.
+Skipped = frozenset[tuple[int, str]]
 
 
-def select(config: Config, skip: str | Sequence[str]) -> Selection:
-    """A pattern that matches one part of a joined projection skips all its parts."""
+def select(config: Config, skip: str | Sequence[str]) -> Skipped:
+    """A pattern that matches one part of a projection skips all its parts.
+
+    A layer's routed experts are one product, so they are all skipped together.
+    """
     patterns = skip.split(",") if isinstance(skip, str) else list(skip)
-    groups = {
-        key: [projection.names(layer) for layer in range(config.layers)]
-        for key, projection in config.projections.items()
+    if not patterns:
+        return frozenset()
+    names = {
+        name: (layer, key)
+        for layer in range(config.layers)
+        for key, projection in config.projections_of(layer).items()
+        for group in projection.groups(layer)
+        for name in group
     }
-    names = [name for layers in groups.values() for group in layers for name in group]
+    skipped = set()
     for pattern in patterns:
-        if not any(_matches(name, pattern) for name in (*names, *_NEVER_QUANTISED)):
+        matched = {place for name, place in names.items() if _matches(name, pattern)}
+        if not matched and not any(_matches(name, pattern) for name in (EMBEDDING, HEAD)):
+            first, *_, last = names
             raise ValueError(
                 f"The skip pattern {pattern!r} matches no linear layer. Their names run from "
-                f"{names[0]} to {names[-1]}; try 'down_proj' or 'layers.0.*'."
+                f"{first} to {last}; try 'down_proj' or 'layers.0.*'."
             )
-    return {
-        key: tuple(not any(_matches(n, p) for n in group for p in patterns) for group in layers)
-        for key, layers in groups.items()
-    }
+        skipped |= matched
+    halves = {(layer, half) for layer, key in skipped if key in EXPERT_MLP for half in EXPERT_MLP}
+    return frozenset(skipped | halves)
 
 
-def skipped_names(config: Config, selection: Selection) -> tuple[str, ...]:
+def skipped_names(config: Config, skipped: Skipped) -> tuple[str, ...]:
     return tuple(
         name
         for layer in range(config.layers)
-        for key, projection in config.projections.items()
-        if not selection[key][layer]
+        for key, projection in config.projections_of(layer).items()
+        if (layer, key) in skipped
         for name in projection.names(layer)
     )
 

@@ -1,112 +1,83 @@
-"""Whether a chip runs a scheme, found by planning the decoder's calls on shapes alone."""
+"""Fits a model to the chip that is to score it, or refuses it before any weight is read."""
 
-import contextlib
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
-from typing import Any
-
-import jax
 
 import jax_ascend as ja
-from jax_ascend.core.soc import DEFAULT_SOC, ambient_soc, resolve_soc
-from jax_ascend.llm import linear
-from jax_ascend.llm.config import Config
-from jax_ascend.llm.schemes import SCHEMES, Scheme
-from jax_ascend.llm.selection import Selection
-
-_ANY_WIDTH = 64  # Every format packs it, so a refusal at this width is the chip's.
-
-
-def choose_soc(soc: str | None) -> str:
-    return (ambient_soc() or DEFAULT_SOC if soc is None else resolve_soc(soc)).name
+from jax_ascend.llm.blueprint import UNLABELLED, Blueprint, is_for_experts
+from jax_ascend.llm.config import EXPERT_MLP, ROUTER
+from jax_ascend.llm.layouts import DENSE_W4A8, Layout, Unreadable
+from jax_ascend.llm.tracing import Refused, refused_steps
+from jax_ascend.nn.experts import fit_experts
+from jax_ascend.nn.fitting import fit
+from jax_ascend.nn.schemes import Scheme
 
 
-def schemes_of(soc: str) -> list[Scheme]:
-    """The built-in schemes that a chip has."""
-    return [scheme for scheme in SCHEMES.values() if _accepts(_fit, scheme, soc)]
+def fit_scheme(scheme: Scheme, soc: str) -> Scheme:
+    """The scheme as this chip runs it. Refuses one that it lacks."""
+    return (fit_experts if is_for_experts(scheme) else fit)(scheme, soc)
 
 
-def fit(scheme: Scheme, soc: str) -> Scheme:
-    """The scheme as this chip runs it, with its `dtype` settled. Refuses one that it lacks."""
-    names = ", ".join(other.name for other in schemes_of(soc))
-    way_out = f"Choose from {names}, or another chip" if names else "Choose another chip"
-    with _refusing(f"{soc} lacks the scheme {scheme.name}. {way_out}"):
-        return _fit(scheme, soc)
+def fit_blueprint(blueprint: Blueprint, soc: str, is_stored: bool) -> Blueprint:
+    """Settles each layer's scheme, and refuses widths that the chip or the storage cannot take."""
 
+    def fitted(layout: Layout, of_experts: bool) -> Layout:
+        scheme = dataclasses.replace(layout.scheme, dtype=blueprint.dtype)
+        if is_stored and is_for_experts(scheme) and not of_experts:
+            scheme = dataclasses.replace(DENSE_W4A8, dtype=blueprint.dtype)
+        elif scheme.quantises:
+            scheme = (fit_experts if of_experts else fit)(scheme, soc)
+        return dataclasses.replace(layout, scheme=scheme)
 
-def check_widths(scheme: Scheme, soc: str, config: Config, selection: Selection) -> None:
-    """Refuses a model whose widths the chip, or a fitted scheme's storage, cannot take."""
-    with ja.use_soc(soc):
-        with _refusing(f"{soc} cannot run a model of these widths. Choose another chip"):
-            _plan_unquantised(scheme, config.width, config.mlp_width, config.head_width)
-        for key, projection in config.projections.items():
-            if scheme.quantises and any(selection[key]):
-                name = projection.parts[0][0]
-                with _refusing(
-                    f"{scheme.name} cannot quantise {name}, which has {projection.inputs} inputs. "
-                    f"Choose another scheme, or skip '{name}'"
-                ):
-                    _plan_linear(scheme, projection.inputs, projection.outputs, projection.has_bias)
-
-
-def _fit(scheme: Scheme, soc: str) -> Scheme:
-    dtype = scheme.dtype or ("bfloat16" if resolve_soc(soc).has_bfloat16 else "float16")
-    scheme = dataclasses.replace(scheme, dtype=dtype)
-    with ja.use_soc(soc):
-        _plan_unquantised(scheme, _ANY_WIDTH, _ANY_WIDTH, _ANY_WIDTH)
-        if not scheme.quantises:
-            return scheme
-        if dtype == "float16":  # No form takes a 16-bit scale with a float16 result.
-            scheme = dataclasses.replace(scheme, scale_dtype="float32")
-        _plan_linear(scheme, _ANY_WIDTH, _ANY_WIDTH, has_bias=False)
-        takes_bias = _accepts(_plan_linear, scheme, _ANY_WIDTH, _ANY_WIDTH, True)
-        rows, gamma = _shape(scheme, 1, _ANY_WIDTH), _shape(scheme, _ANY_WIDTH)
-        # The fused operators have no `dst_type_max`.
-        fuses = not scheme.dst_type_max and _accepts(
-            _plan, linear.fused_norm(scheme), rows, rows, gamma
-        )
-    return dataclasses.replace(
-        scheme, bias=scheme.bias if takes_bias else "after", fuse_norm=scheme.fuse_norm and fuses
-    )
-
-
-def _plan_unquantised(scheme: Scheme, width: int, mlp_width: int, head_width: int) -> None:
-    rows, heads = _shape(scheme, 1, width), _shape(scheme, 1, 1, 1, head_width)
-    ja.plan(ja.add_rms_norm, rows, rows, _shape(scheme, width))
-    ja.plan(ja.rotary_mul, heads, heads, heads)
-    ja.plan(ja.swiglu, _shape(scheme, 1, 2 * mlp_width))
-
-
-def _plan_linear(scheme: Scheme, inputs: int, outputs: int, has_bias: bool) -> None:
-    x = linear.Quantised(*_plan(linear.activation_quantiser(scheme), _shape(scheme, 1, inputs)))
-    codes, scale = _plan(linear.weight_quantiser(scheme), _shape(scheme, outputs, inputs))
-    bias = _shape(scheme, outputs) if has_bias else None
-    weights = jax.eval_shape(functools.partial(linear.arrange, scheme), codes, scale, bias)
-    _plan(linear.matmul(scheme, x, weights))
-
-
-def _plan(call: functools.partial[Any], *operands: jax.ShapeDtypeStruct) -> Any:
-    return ja.plan(call.func, *call.args, *operands, **call.keywords).outputs
-
-
-def _shape(scheme: Scheme, *shape: int) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(shape, scheme.dtype)
-
-
-def _accepts(planner: Callable[..., Any], *arguments: Any) -> bool:
     try:
-        planner(*arguments)
-    except ja.AclnnError:
-        return False
-    return True
-
-
-@contextlib.contextmanager
-def _refusing(summary: str) -> Iterator[None]:
-    """Puts what a refusal means for the model in front of the operator's own words."""
-    try:
-        yield
+        result = blueprint.with_layouts(fitted)
     except ja.AclnnError as error:
-        message = f"{summary}.\nThe refused call is {error}"
+        if not is_stored:
+            raise
+        message = f"{soc} cannot run this checkpoint. Choose another chip.\n{error}"
         raise ja.AclnnError(message, error.status, error.stage) from None
+    for refused in refused_steps(result, soc, (2,)):
+        message = (
+            f"{_summary(result, refused, soc, is_stored)}.\nThe refused call is {refused.error}"
+        )
+        if isinstance(refused.error, ja.AclnnError):
+            raise ja.AclnnError(message, refused.error.status, refused.error.stage)
+        raise type(refused.error)(message)
+    return result
+
+
+def refuse_unreadable(blueprint: Blueprint) -> None:
+    for layer, key, parts in blueprint:
+        projection = blueprint.config.projections[key]
+        first_expert = blueprint.parts[layer].get(EXPERT_MLP[0], parts)[0].layout
+        for (layout, _), name in zip(parts, projection.names(layer, 0), strict=True):
+            if UNLABELLED in (layout, first_expert):
+                continue  # The inventory explains this better.
+            if (
+                isinstance(layout, Unreadable)
+                or (key == ROUTER and layout.scheme.quantises)
+                or (projection.experts and layout.group_size)
+            ):
+                raise NotImplementedError(
+                    f"{name} is stored as {layout}, which is not supported. Use a checkpoint "
+                    "with another label for it, or the float model."
+                )
+            if projection.experts and layout != first_expert:
+                raise NotImplementedError(
+                    f"{name} is stored as {layout}, and its gate_proj as {first_expert}, which is "
+                    "not supported. Quantise an expert's three layers alike."
+                )
+
+
+def _summary(blueprint: Blueprint, refused: Refused, soc: str, is_stored: bool) -> str:
+    parts = (parts for _, key, parts in blueprint if key == refused.key)
+    scheme = next(
+        (p.layout.scheme for own in parts for p in own if p.layout.scheme.quantises), None
+    )
+    if refused.key is None or scheme is None or is_stored:
+        return f"{soc} cannot run {refused.layers[0]} of this model. Choose another chip"
+    projection = blueprint.config.projections[refused.key]
+    name = projection.parts[0][0].format("*")
+    return (
+        f"{scheme.name} cannot quantise {name}, which has {projection.inputs} inputs. Choose "
+        f"another scheme, or skip '{name}'"
+    )

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from jax_ascend.llm import Report
 
 _WORST_NAMED = 3
+_LEVEL_LABELS = 8  # More kinds than this would overlap.
 _GAP = 3  # Between two kinds of layer, in bars.
 
 
@@ -26,7 +27,7 @@ def layer_bars(report: Report, scheme: str | None = None, *, ax: Axes | None = N
     """Draws a bar for each quantised linear layer's SNR, and names the three worst.
 
     Bars are grouped by kind, such as `down_proj`, in order of depth. A skipped layer leaves a gap,
-    and an SNR that is not finite gets a marker.
+    and an SNR that is not finite gets a marker. A block's routed experts show as their worst.
 
     Args:
       report: from `llm.evaluate`.
@@ -62,8 +63,11 @@ def layer_bars(report: Report, scheme: str | None = None, *, ax: Axes | None = N
 
 
 def _draw_scheme(ax: Axes, scheme: str, snr: Mapping[str, float], skipped: tuple[str, ...]) -> None:
-    places = _lay_out(ax, [*snr, *skipped])
     ranked = sorted(snr, key=lambda layer: (not math.isnan(snr[layer]), snr[layer]))
+    # A block's routed experts share one bar, which shows the worst of them.
+    ranked = _first_at_each_place(ranked)
+    snr = {layer: snr[layer] for layer in ranked}
+    places = _lay_out(ax, _first_at_each_place([*ranked, *skipped]))
     worst = [layer for layer in ranked[:_WORST_NAMED] if snr[layer] != math.inf]
     x, decibels = np.array([places[layer] for layer in snr]), np.array([*snr.values()])
     colours = np.array([canvas.VERMILION if layer in worst else canvas.SKY for layer in snr])
@@ -82,6 +86,13 @@ def _draw_scheme(ax: Axes, scheme: str, snr: Mapping[str, float], skipped: tuple
     canvas.title(ax, f"{scheme}, worst: {named}" if worst else scheme)
 
 
+def _first_at_each_place(layers: list[str]) -> list[str]:
+    firsts: dict[tuple[str, int], str] = {}
+    for layer in layers:
+        firsts.setdefault(_kind_and_depth(layer), layer)
+    return list(firsts.values())
+
+
 def _lay_out(ax: Axes, layers: list[str]) -> dict[str, int]:
     """Gives each layer its place on the x axis, and labels the groups."""
     places: dict[str, int] = {}
@@ -92,7 +103,8 @@ def _lay_out(ax: Axes, layers: list[str]) -> dict[str, int]:
         places |= {layer: place for place, layer in enumerate(members, start)}
         centres[kind] = start + (len(members) - 1) / 2
         start += len(members) + _GAP
-    ax.set_xticks(list(centres.values()), list(centres))
+    slant, anchor = (30, "right") if len(centres) > _LEVEL_LABELS else (0, "center")
+    ax.set_xticks(list(centres.values()), list(centres), rotation=slant, ha=anchor)
     ax.tick_params(axis="x", length=0)
     ax.set_xlim(-_GAP, start - 1)
     return places
@@ -100,4 +112,9 @@ def _lay_out(ax: Axes, layers: list[str]) -> dict[str, int]:
 
 def _kind_and_depth(layer: str) -> tuple[str, int]:
     depth = re.search(r"\.(\d+)\.", layer)
-    return layer.rpartition(".")[2], int(depth[1]) if depth else 0
+    kind = layer.rpartition(".")[2]
+    if ".experts." in layer:
+        kind = "experts"
+    elif ".shared_experts." in layer:
+        kind = f"shared {kind}"
+    return kind, int(depth[1]) if depth else 0

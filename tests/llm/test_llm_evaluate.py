@@ -11,7 +11,15 @@ import sys
 import ml_dtypes
 import numpy as np
 import pytest
-from tiny_checkpoints import IDS, write_checkpoint, write_config, write_tensors, write_tokenizer
+from quantising_tool import WEIGHTS, quantise
+from tiny_checkpoints import (
+    IDS,
+    MIXTURE,
+    write_checkpoint,
+    write_config,
+    write_tensors,
+    write_tokenizer,
+)
 
 from jax_ascend import cli, llm
 from jax_ascend.llm.text import read_text
@@ -54,6 +62,11 @@ def test_figures_follow_from_the_logits(folder, report):
         loss = -q[np.arange(len(q)), ids[:, 1:][counts]].mean()
         assert result.perplexity == pytest.approx(np.exp(loss), rel=1e-4)
         assert result.kl_divergence == pytest.approx((np.exp(p) * (p - q)).sum(1).mean(), rel=1e-3)
+        # Each window is shorter than a run, so it is one sample of a ratio's standard error.
+        gaps = np.zeros(counts.shape)
+        gaps[counts] = (np.exp(p) * (p - q)).sum(1) - result.kl_divergence
+        error = np.sqrt((gaps.sum(1) ** 2).sum() * 6 / 5) / counts.sum()
+        assert result.kl_error == pytest.approx(error, rel=0.01)
         assert result.top1_agreement == pytest.approx(np.mean(p.argmax(1) == q.argmax(1)))
         assert result.weight_bytes == models[name].weight_bytes
     assert 0 < report.schemes["w8a8"].kl_divergence < 0.1
@@ -87,6 +100,7 @@ def test_snr_is_that_of_int8_on_the_reference_input(folder, report):
     assert expected - 1 < measured < expected  # Rounding to bfloat16 adds a little noise.
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_same_figures_on_four_devices(folder, report, tmp_path):
     (tmp_path / "text.txt").write_text(TEXT, "utf-16", newline="\r\n")
     code = """
@@ -125,24 +139,97 @@ sys.exit(main())
         assert schemes[name] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_by_default_a_scheme_that_cannot_take_the_widths_is_left_out(tmp_path):
     write_checkpoint(tmp_path, hidden_size=48)
     write_tokenizer(tmp_path)
     report = llm.evaluate(tmp_path, text="A short text", soc="ascend310p")
-    assert (list(report.schemes), report.predictions) == (["bf16"], 11)
+    assert (list(report.schemes), report.predictions) == (["bf16", "w8a16"], 11)
     assert "w8a8 cannot quantise self_attn.q_proj, which has 48 inputs" in str(report)
     assert "ascend310p has no bfloat16" in str(report)
+
+
+@pytest.fixture(scope="module")
+def mixture(tmp_path_factory):
+    """A float MoE model, a copy with W8A8 experts and o_proj, and the copy's tensors."""
+    source, folder = tmp_path_factory.mktemp("float"), tmp_path_factory.mktemp("quantised")
+    write_checkpoint(source, **MIXTURE)
+    methods = dict.fromkeys(("experts", "o_proj"), "W8A8_DYNAMIC")
+    tensors = quantise(folder, write_checkpoint(folder, **MIXTURE), methods).tensors
+    for path in (source, folder):
+        write_tokenizer(path)
+    return source, folder, tensors
+
+
+def test_a_wrong_scale_in_a_stored_checkpoint_stands_out(mixture, capsys):
+    source, folder, tensors = mixture
+    faulty = ["model.layers.1.mlp.experts.2", "model.layers.0.self_attn.o_proj"]
+    names = [f"{faulty[0]}.up_proj.weight_scale", f"{faulty[1]}.weight_scale"]
+    wrong = {name: tensors[name] * factor for name, factor in zip(names, (2, 1.1), strict=True)}
+    write_tensors(folder, tensors | wrong, WEIGHTS)
+
+    options = f"--reference {source} --max-tokens 32 --json --quiet"
+    assert cli.main(["evaluate", str(folder), *options.split()]) == 0
+
+    schemes = json.loads(capsys.readouterr().out)["schemes"]
+    assert list(schemes) == ["bf16", "stored"]
+    names, ratios = zip(*schemes["stored"]["layer_snr_db"].items(), strict=True)
+    assert list(names[:2]) == faulty
+    assert ratios[:2] == pytest.approx([0, 20], abs=0.5)
+    assert len(ratios) == 4 + 2
+    assert min(ratios[2:]) > 30
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("changed", "cause"),
+    [("embed_tokens", "a rotation"), ("layers.1.input_layernorm", "smoothing")],
+)
+def test_layers_are_not_compared_after_smoothing_or_rotation(changed, cause, mixture):
+    source, folder, tensors = mixture
+    name = f"model.{changed}.weight"
+    write_tensors(folder, tensors | {name: tensors[name][::-1]}, WEIGHTS)
+    report = llm.evaluate(folder, reference=source, max_tokens=32, progress=False)
+    assert cause in str(report)
+    assert report.schemes["stored"].layer_snr_db == {}
+    assert report.schemes["stored"].kl_divergence > 0
+
+
+@pytest.mark.slow
+def test_a_stored_checkpoint_alone_and_the_scheme_that_made_it_agree(mixture):
+    source, folder, tensors = mixture
+    write_tensors(folder, tensors, WEIGHTS)
+    alone = llm.evaluate(folder, max_tokens=32).to_dict()["schemes"]
+    skip = ["q_proj", "layers.0.mlp"]
+    made = llm.evaluate(source, schemes="w8a8", skip=skip, max_tokens=32).schemes["w8a8"]
+    assert list(alone) == ["stored"]
+    assert alone["stored"]["kl_divergence"] is None
+    assert alone["stored"]["perplexity"] == pytest.approx(made.perplexity, rel=0.03)
+    assert alone["stored"]["weight_bytes"] == made.weight_bytes
+
+
+def test_a_stored_checkpoint_takes_only_its_own_float_source(mixture, folder):
+    _, stored, _ = mixture
+    for options, message in [
+        ({"reference": folder}, "are different models: `spans`"),
+        ({"reference": stored}, "reference .* is quantised"),
+        ({"schemes": "w8a8"}, "already quantised"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            llm.evaluate(stored, **options)
 
 
 def test_text_html_and_json(report):
     result = report.schemes["w8a8"]
     for shown in (str(report), report._repr_html_()):
         assert f"{result.perplexity:.2f}" in shown
+        assert f"{result.kl_divergence:.4f} +- {result.kl_error:.4f}" in shown
         assert "model.layers.2.self_attn.k_proj" in shown
     odd = dataclasses.replace(
-        report, model="<b>", schemes={"w8a8": dataclasses.replace(result, perplexity=math.nan)}
+        report, model="<b>\x1b", schemes={"w8a8": dataclasses.replace(result, perplexity=math.nan)}
     )
     assert "<b>" not in odd._repr_html_()
+    assert "\x1b" not in str(odd)
     assert odd.to_dict()["schemes"]["w8a8"]["perplexity"] is None
 
 
@@ -157,6 +244,8 @@ def test_text_html_and_json(report):
         ("--text absent.txt", "no text file absent.txt"),
         ("--text empty.txt", "empty.txt is empty"),
         ("--text short.txt", "a prediction needs 2"),
+        ("--reference .", "is not quantised, so it is its own reference"),
+        ("--encoding gbk", "no text file is given"),
         ("", "the model has only 100 tokens"),
     ],
 )

@@ -1,59 +1,23 @@
-"""Configurations, checkpoints, storage and refusals. Nothing here runs a decoder."""
+"""Float checkpoints, their files and their refusals. Nothing here runs a decoder."""
+
+import json
+import types
 
 import jax
 import numpy as np
 import pytest
-from tiny_checkpoints import SETTINGS, write_checkpoint, write_config, write_tensors
+from tiny_checkpoints import write_checkpoint, write_config, write_tensors
 
 import jax_ascend as ja
 from jax_ascend import llm
-from jax_ascend.llm import support
-from jax_ascend.llm.config import parse_config
-from jax_ascend.llm.selection import select, skipped_names
-
-
-@pytest.mark.parametrize("key", ["rope_type", "type"])
-def test_old_and_new_rope_spellings_agree(key):
-    scaling = {"factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}
-    scaling["original_max_position_embeddings"] = 64
-    old = parse_config(SETTINGS | {"rope_theta": 500, "rope_scaling": scaling | {key: "llama3"}})
-    new = {"rope_parameters": scaling | {"rope_type": "llama3", "rope_theta": 500}}
-    assert old == parse_config(SETTINGS | new)
-    assert (old.rope_theta, old.rope_scaling.factor) == (500, 8)
-
-
-@pytest.mark.parametrize(("is_on", "spans"), [(False, (None,) * 3), (True, (None, None, 7))])
-def test_a_sliding_window_counts_only_when_switched_on(is_on, spans):
-    window = {"use_sliding_window": is_on, "sliding_window": 7, "max_window_layers": 2}
-    assert parse_config(SETTINGS | window).spans == spans
-
-
-@pytest.mark.parametrize(
-    ("changes", "named"),
-    [
-        ({"model_type": "qwen3_moe"}, "qwen3_moe"),
-        ({"architectures": ["Qwen2ForSequenceClassification"]}, "Qwen2ForSequenceClassification"),
-        ({"rope_scaling": {"type": "yarn"}}, "yarn"),
-        ({"rope_parameters": {"rope_type": "dynamic"}}, "dynamic"),
-        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
-        ({"hidden_act": "gelu"}, "gelu"),
-        ({"quantization_config": {}}, "already quantised"),
-        ({"hidden_size": None}, "`hidden_size` in config.json is missing"),
-        ({"num_key_value_heads": 3}, "num_key_value_heads"),
-    ],
-)
-def test_other_models_are_refused_by_name(changes, named, tmp_path):
-    write_config(tmp_path, **changes)
-    with pytest.raises((NotImplementedError, ValueError), match=named):
-        llm.load_model(tmp_path)
 
 
 @pytest.mark.parametrize(
     ("soc", "names"),
     [
         ("ascend950", list(llm.SCHEMES)),
-        ("Ascend910B3", ["bf16", "w8a8", "w4a4"]),
-        ("ascend310p", ["w8a8"]),
+        ("Ascend910B3", ["bf16", "w8a8", "w4a4", "w8a16", "w4a8"]),
+        ("ascend310p", ["w8a8", "w8a16"]),
         ("ascend910", []),
     ],
 )
@@ -68,33 +32,12 @@ def test_a_scheme_that_the_chip_lacks_is_refused_before_any_file(soc, names, tmp
             llm.evaluate(tmp_path / "absent", schemes=[name])
 
 
-def test_norms_are_fused_where_an_operator_exists():
-    unfused = [s.name for s in llm.SCHEMES.values() if not support.fit(s, "ascend950").fuse_norm]
-    assert unfused == ["hif8"]
-    assert support.fit(llm.SCHEMES["w8a8"], "ascend910b").fuse_norm
-    assert not support.fit(llm.SCHEMES["w8a8"], "ascend310p").fuse_norm
-
-
 def test_a_width_that_cannot_be_packed_is_refused_unless_skipped(tmp_path):
     write_config(tmp_path, intermediate_size=100)
     with pytest.raises(ja.AclnnError, match=r"w4a4 cannot quantise mlp\.down_proj, which has 100"):
         llm.load_model(tmp_path, "w4a4")
     with pytest.raises(FileNotFoundError, match=r"neither model\.safetensors"):
         llm.load_model(tmp_path, "w4a4", skip="mlp.down_proj")
-
-
-def test_patterns_match_whole_components_and_take_joined_layers_together():
-    config = parse_config(SETTINGS | {"num_hidden_layers": 12})
-
-    def skipped(*patterns):
-        names = skipped_names(config, select(config, patterns))
-        return [name.removeprefix("model.layers.") for name in names]
-
-    assert {name.split(".")[0] for name in skipped("layers.1")} == {"1"}
-    assert skipped("model.layers.3.mlp.up_proj") == ["3.mlp.gate_proj", "3.mlp.up_proj"]
-    assert skipped("layers.1?.*.o_proj", "lm_head") == [f"{i}.self_attn.o_proj" for i in (10, 11)]
-    with pytest.raises(ValueError, match="'dwon_proj' matches no linear layer"):
-        skipped("dwon_proj")
 
 
 def test_weights_stay_in_their_quantised_storage(tmp_path):
@@ -136,23 +79,87 @@ def test_broken_checkpoints_name_the_cause(tmp_path):
     path.unlink()
     path.with_suffix(".safetensors.index.json").write_text('{"weight_map": {"a": "lost-shard"}}')
     refused("has no lost-shard")
+    path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n")
+    refused("model.safetensors is a Git LFS pointer.*git lfs pull")
     (tmp_path / "config.json").write_text("{")
     refused("config.json is not valid JSON")
 
 
-def test_a_hub_name_downloads_only_what_is_needed(tmp_path, monkeypatch):
-    hub = pytest.importorskip("huggingface_hub")
-    write_checkpoint(tmp_path)
-    asked = []
+def test_a_tied_model_uses_the_tables_that_it_stores(tmp_path):
+    tensors = write_checkpoint(tmp_path)
+    table = tensors.pop("model.embed_tokens.weight")
 
-    def download(name, filename):
-        asked.append(filename)
+    def loaded(**tables):
+        names = {"embedding": "model.embed_tokens.weight", "head": "lm_head.weight"}
+        write_tensors(tmp_path, tensors | {names[key]: value for key, value in tables.items()})
+        model = llm.load_model(tmp_path)
+        np.testing.assert_array_equal(model.embedding, table)
+        return model
+
+    assert loaded(head=table).untied_head is None
+    assert loaded(embedding=table, head=table).untied_head is None
+    np.testing.assert_array_equal(loaded(embedding=table, head=table[::-1]).head, table[::-1])
+
+
+def test_no_tensor_is_left_out_in_silence(tmp_path):
+    tensors, extra = write_checkpoint(tmp_path), np.ones(4, np.float32)
+    write_tensors(tmp_path, tensors | {"model.layers.0.mlp.up_proj.lora_A.weight": extra})
+    with pytest.raises(ValueError, match=r"no place for the tensor .*lora_A"):
+        llm.load_model(tmp_path)
+    harmless = {"model.rotary_emb.inv_freq": extra, "model.layers.3.eh_proj.weight": extra}
+    write_tensors(tmp_path, tensors | harmless | {"v_head.weight": extra})
+    with pytest.warns(UserWarning, match=r"left out: eh_proj.weight in layer 3; v_head.weight\.$"):
+        llm.load_model(tmp_path)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Serves `tmp_path` as someone/tiny, and notes each download."""
+    library = pytest.importorskip("huggingface_hub")
+    write_checkpoint(tmp_path)
+    state = types.SimpleNamespace(asked=[], is_offline=False, is_cut_short=False)
+
+    def download(name, filename, revision=None):
+        state.asked.append((filename, revision))
         if name != "someone/tiny":
             raise OSError("404")
+        if not (tmp_path / filename).exists():
+            raise library.errors.LocalEntryNotFoundError("not in the cache")
+        if state.is_cut_short and filename.endswith(".safetensors"):
+            raise Exception("peer closed connection")  # As httpx's errors, it is no OSError.
         return tmp_path / filename
 
-    monkeypatch.setattr(hub, "hf_hub_download", download)
+    def listing(name, revision=None):
+        if state.is_offline:
+            raise library.errors.OfflineModeIsEnabled
+        return [path.name for path in tmp_path.iterdir()]
+
+    def header(name, filename, revision=None):
+        with (tmp_path / filename).open("rb") as file:
+            records = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        tensors = {key: library.utils.TensorInfo(**record) for key, record in records.items()}
+        return library.utils.SafetensorsFileMetadata({}, tensors)
+
+    monkeypatch.setattr(library, "hf_hub_download", download)
+    monkeypatch.setattr(library, "list_repo_files", listing)
+    monkeypatch.setattr(library, "parse_safetensors_file_metadata", header)
+    return state
+
+
+def test_a_hub_name_downloads_only_what_is_needed(hub):
+    assert llm.check_model("someone/tiny", soc="ascend950").starts
+    assert hub.asked == [("config.json", None)]
+    assert llm.load_model("someone/tiny", revision="v2").config.layers == 3
+    assert hub.asked[1:] == [("config.json", "v2"), ("model.safetensors", "v2")]
+    hub.is_offline = True
     assert llm.load_model("someone/tiny").config.layers == 3
-    assert asked == ["config.json", "model.safetensors"]
+
+
+def test_the_hubs_failures_are_explained(hub, tmp_path):
     with pytest.raises(OSError, match=r"someone/else is no folder.*\(404\)"):
         llm.load_model("someone/else")
+    hub.is_cut_short = True
+    with pytest.raises(OSError, match=r"model.safetensors \(peer closed connection\).*try again"):
+        llm.load_model("someone/tiny")
+    with pytest.raises(ValueError, match="a folder, which has no revisions"):
+        llm.load_model(tmp_path, revision="v2")

@@ -18,6 +18,18 @@ SETTINGS = {
     "num_key_value_heads": 2,
     "tie_word_embeddings": True,
 }
+# The sizes of Qwen3-MoE, with a dense first layer.
+MIXTURE = {
+    "model_type": "qwen3_moe",
+    "vocab_size": 5000,
+    "num_hidden_layers": 2,
+    "head_dim": 16,
+    "mlp_only_layers": [0],
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 64,
+    "norm_topk_prob": True,
+}
 # One token for each character, with ids all over the vocabulary.
 IDS = {character: 49 * index for index, character in enumerate(string.printable)}
 
@@ -29,31 +41,54 @@ def write_config(folder, **changes):
 
 
 def write_checkpoint(folder, dtype=ml_dtypes.bfloat16, **changes):
-    """A Qwen2 model with no tokenizer. Returns its tensors."""
+    """A Qwen2 or Qwen3-MoE model with no tokenizer. Returns its tensors."""
     settings = write_config(folder, **changes)
-    width, mlp = settings["hidden_size"], settings["intermediate_size"]
+    width, is_qwen2 = settings["hidden_size"], settings["model_type"] == "qwen2"
     rng = np.random.default_rng(0)
     tensors = {
         "model.embed_tokens.weight": rng.normal(0, 0.3, (settings["vocab_size"], width)),
         "model.norm.weight": rng.normal(1, 0.1, width),
     }
+
+    def add_linear(name, outputs, inputs):
+        tensors[f"{name}.weight"] = rng.normal(0, 0.2, (outputs, inputs))
+
+    def add_mlp(name, inner):
+        add_linear(f"{name}.gate_proj", inner, width)
+        add_linear(f"{name}.up_proj", inner, width)
+        add_linear(f"{name}.down_proj", width, inner)
+
     for layer in range(settings["num_hidden_layers"]):
         prefix = f"model.layers.{layer}"
         for norm in ("input_layernorm", "post_attention_layernorm"):
             tensors[f"{prefix}.{norm}.weight"] = rng.normal(1, 0.1, width)
         for name, outputs in (("q", width), ("k", width // 2), ("v", width // 2)):
-            tensors[f"{prefix}.self_attn.{name}_proj.weight"] = rng.normal(0, 0.2, (outputs, width))
-            tensors[f"{prefix}.self_attn.{name}_proj.bias"] = rng.normal(0, 0.2, outputs)
-        tensors[f"{prefix}.self_attn.o_proj.weight"] = rng.normal(0, 0.2, (width, width))
-        for name, shape in (("gate", (mlp, width)), ("up", (mlp, width)), ("down", (width, mlp))):
-            tensors[f"{prefix}.mlp.{name}_proj.weight"] = rng.normal(0, 0.2, shape)
+            add_linear(f"{prefix}.self_attn.{name}_proj", outputs, width)
+            if is_qwen2:
+                tensors[f"{prefix}.self_attn.{name}_proj.bias"] = rng.normal(0, 0.2, outputs)
+            elif name != "v":
+                tensors[f"{prefix}.self_attn.{name}_norm.weight"] = rng.normal(1, 0.1, width // 4)
+        add_linear(f"{prefix}.self_attn.o_proj", width, width)
+        if is_qwen2 or layer in settings["mlp_only_layers"]:
+            add_mlp(f"{prefix}.mlp", settings["intermediate_size"])
+        else:
+            add_linear(f"{prefix}.mlp.gate", settings["num_experts"], width)
+            for expert in range(settings["num_experts"]):
+                add_mlp(f"{prefix}.mlp.experts.{expert}", settings["moe_intermediate_size"])
     tensors = {name: v.astype(ml_dtypes.bfloat16).astype(dtype) for name, v in tensors.items()}
     write_tensors(folder, tensors)
     return tensors
 
 
-def write_tensors(folder, tensors):
-    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+def write_tensors(folder, tensors, filename="model.safetensors"):
+    contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+    safetensors.numpy.save_file(contiguous, folder / filename)
+
+
+def change_json(path, **changes):
+    """A value of `...` removes the key."""
+    values = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({key: value for key, value in values.items() if value is not ...}))
 
 
 def write_tokenizer(folder):

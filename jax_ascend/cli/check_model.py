@@ -1,0 +1,38 @@
+"""Ask whether vllm-ascend would start a model on each chip, without reading its weights."""
+
+import argparse
+import json
+
+from jax_ascend.cli.evaluate import add_model_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("--soc", metavar="CHIP", help="the chip (default: one of each family)")
+    parser.add_argument(
+        "--tp", type=int, default=1, metavar="N", help="cards in tensor parallelism (default: 1)"
+    )
+    parser.add_argument(
+        "--expert-parallel", action="store_true", help="give each card whole experts"
+    )
+    parser.add_argument(
+        "--scheme", metavar="S", help="check the model as if so quantised, from config.json alone"
+    )
+    parser.add_argument("--json", action="store_true", help="print the verdicts as JSON")
+    parser.epilog = "It exits with 0 if the model would start on a chip that was checked, else 1."
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from jax_ascend import llm  # Here, so that the other commands do not load it.
+
+    result = llm.check_model(
+        arguments.model,
+        soc=arguments.soc,
+        tp=arguments.tp,
+        expert_parallel=arguments.expert_parallel,
+        scheme=arguments.scheme,
+        skip=arguments.skip,
+        revision=arguments.revision,
+    )
+    print(json.dumps(result.to_dict(), indent=2) if arguments.json else result)
+    return 0 if result.starts else 1

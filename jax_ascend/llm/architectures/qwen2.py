@@ -1,0 +1,15 @@
+"""Qwen2: biases on the queries, keys and values, and optional sliding windows."""
+
+from jax_ascend.llm.architectures import common
+from jax_ascend.llm.config import Config
+from jax_ascend.llm.settings import Settings
+
+CLASS = "Qwen2ForCausalLM"
+
+
+def read(settings: Settings) -> Config:
+    return Config(
+        **common.grouped_query_fields(settings, default_kv_heads=32),
+        spans=common.spans_by_layer_type(settings),
+        qkv_bias=True,
+    )
