@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jax_ascend.core.tiling import RowSplit
+from jax_ascend.kernels.groups import ends_in_order, group_of_each_row
 from jax_ascend.kernels.row_blocks import map_row_blocks
 from jax_ascend.kernels.scaling import ChipScaling, Factors
 from jax_ascend.numerics import exact, subnormals
@@ -75,7 +75,9 @@ def per_token_or_tensor(
     chex.assert_type(jax.tree.leaves([x, smooth]), x.dtype)
     group_count = () if group_ends is None else group_ends.shape
     chex.assert_shape(jax.tree.leaves(smooth), (*group_count, x.shape[-1]))
-    groups = None if group_ends is None else _groups_of_rows(group_ends, x.shape[:-1])
+    leading, groups = x.shape[:-1], None
+    if group_ends is not None:
+        groups = group_of_each_row(ends_in_order(group_ends, math.prod(leading)), leading)
 
     def map_rows(kernel: Callable[..., Any], *per_row: jax.Array | None) -> Any:
         def on_block(block: jax.Array, groups: jax.Array | None, *rest: jax.Array | None) -> Any:
@@ -136,14 +138,3 @@ def _is_tiny(x: jax.Array) -> jax.Array:
     """A product of two values that are not tiny is zero or normal."""
     magnitude = magnitude_bits(exact.widen(x))
     return (magnitude > 0) & (magnitude < bits_of(TINY))
-
-
-def _groups_of_rows(group_ends: jax.Array, leading: tuple[int, ...]) -> jax.Array:
-    """The first group that ends after each row. Rows past every end take the last group."""
-    rows = sum(
-        lax.broadcasted_iota(jnp.int32, leading, axis) * math.prod(leading[axis + 1 :])
-        for axis in range(len(leading))
-    )
-    ends = lax.cummax(group_ends)
-    groups = jnp.searchsorted(ends, rows, side="right", method="scan_unrolled")
-    return jnp.minimum(groups, len(ends) - 1)

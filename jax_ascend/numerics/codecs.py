@@ -23,6 +23,7 @@ from jax_ascend.numerics.bits import (
     to_bits,
     top_half,
 )
+from jax_ascend.numerics.xla_hints import opaque
 
 ROUND_MODES = ("rint", "round", "floor")
 
@@ -75,7 +76,8 @@ class Minifloat:
         if self.bits == 8 and not self.has_infinity:  # Its last code is NaN.
             half = jnp.where(half == sign_bit - 1 << spare, 0x7E00, half)
         half |= (codes & sign_bit) << 16 - self.bits
-        return from_bits(half, jnp.float16).astype(jnp.float32) * rebias
+        # XLA would move this factor onto a scale that follows, which could then overflow.
+        return opaque(from_bits(half, jnp.float16).astype(jnp.float32) * rebias)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,14 +1,17 @@
 """Single float32 operations, each rounded once to nearest even, on every platform.
 
 Written plainly, these are fused, regrouped or turned into reciprocals by XLA. Here subnormal
-operands and results count as zero, as they do on XLA's CPU and TPU back ends and in Ascend's
+operands and results count as zero, as they do on XLA's CPU and TPU back ends and in ascend950's
 divider. `subnormals.py` is for the steps that must keep them.
+
+The longer functions are jitted so that they are traced once for each shape, not at each use.
 """
 
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
@@ -32,6 +35,7 @@ def widen(x: jax.Array) -> jax.Array:
     return x.astype(jnp.float32)
 
 
+@jax.jit(static_argnames=("dtype", "may_be_nan"))
 def narrow(x: jax.Array, dtype: DTypeLike, may_be_nan: bool = True) -> jax.Array:
     """Rounds float32 to `dtype`, in a way that a later widening cannot cancel."""
     if dtype == jnp.bfloat16:
@@ -49,6 +53,11 @@ def round_to(x: jax.Array, dtype: DTypeLike) -> jax.Array:
 
 def add(a: ArrayLike, b: ArrayLike) -> jax.Array:
     """`a + b`. For a product plus a term, use `multiply_add`."""
+    if isinstance(a, jax.Array) != isinstance(b, jax.Array):
+        # XLA drops the addition of a constant zero, which would turn -0 into +0.
+        array, constant = (a, b) if isinstance(a, jax.Array) else (b, a)
+        if not np.any(constant):
+            a, b = array, opaque(*jnp.broadcast_arrays(*_float32(constant, array)))
     return _flushing(lax.add, a, b)
 
 
@@ -70,6 +79,7 @@ def multiply_add(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> jax.Array:
     return add(settled(multiply(a, b)), c)
 
 
+@jax.jit
 def divide(a: ArrayLike, b: ArrayLike) -> jax.Array:
     def on_cpu(a: jax.Array, b: jax.Array) -> jax.Array:
         # A divisor that is a constant or a broadcast would become a reciprocal.
@@ -81,6 +91,7 @@ def divide(a: ArrayLike, b: ArrayLike) -> jax.Array:
     return opaque(by_platform(on_cpu, corrected.divide, *operands))
 
 
+@jax.jit
 def square_root(x: jax.Array) -> jax.Array:
     return opaque(by_platform(jnp.sqrt, corrected.square_root, x))
 

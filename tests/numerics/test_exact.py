@@ -40,6 +40,11 @@ def test_multiply_add_rounds_twice():
     assert_same(jax.jit(exact.multiply_add)(A, B, C), A * B + C)
 
 
+def test_adding_a_constant_zero_clears_the_sign_of_zero():
+    both_ways = jax.jit(lambda a: (exact.add(a, 0.0), exact.add(0, a)))
+    assert_same(both_ways(F32([-0.0, -1])), (F32([0, -1]), F32([0, -1])))
+
+
 def test_a_reciprocal_root_is_no_rsqrt():
     got = jax.jit(lambda a: exact.divide(1, exact.square_root(a)))(np.abs(A))
     assert_same(got, F32(1) / np.sqrt(np.abs(A)))

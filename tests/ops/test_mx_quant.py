@@ -108,6 +108,11 @@ def test_blocks_of_signed_zeros_in_ordinary_rows(options):
     assert_same(tuple(np.asarray(a)[:8] for a in got), oracle.dynamic_mx_quant(x[:8], **options))
 
 
+def test_a_short_row_dequantises_under_the_largest_scales():
+    x, scales = np.full((256, 7), 0x11, np.uint8), np.arange(256, dtype=np.uint8).repeat(2)
+    assert_matches_oracle("anti_mx_quant", x, scales.reshape(256, 1, 2), src_type=E2M1)
+
+
 def test_a_large_ragged_tensor_dequantises():
     y, scale = map(np.asarray, ja.dynamic_mx_quant(planted((151, 4304)), dst_type=E2M1))
     assert_matches_oracle("anti_mx_quant", y, scale.view(ml_dtypes.float8_e8m0fnu), src_type=None)
