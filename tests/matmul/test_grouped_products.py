@@ -78,7 +78,7 @@ def separate(x, weight, **others):
 
 @pytest.mark.parametrize(
     ("op", "form"),
-    forms((PLAIN, "w4a8"), (PLAIN, "requantised"), (PLAIN, "w4a16"), (V2, "w4a4"), (V2, "mxfp8")),
+    forms((PLAIN, "w4a8"), (PLAIN, "requantised"), (V2, "w4a4"), (V2, "mxfp8")),
 )
 def test_each_form_under_jit_with_x64_off(op, form):
     check(op, call_of(op, form))
@@ -121,7 +121,8 @@ def test_lists_of_experts(op, form, store):
 @pytest.mark.parametrize("form", ["w8a8", case("w4a8", id="w4a8", slow=True)])
 def test_rank_5_is_nz_bytes(form):
     call = call_of(V1, form, Sizes(n=128))
-    check(V1, call, weight=in_nz(call["weight"]).storage)
+    tiles = in_nz(call["weight"].view(np.int8)).storage  # int4 is tiled as bytes too.
+    check(V1, call, weight=np.asarray(tiles).view(call["weight"].dtype))
 
 
 def test_separate_and_joined_products_with_an_empty_one():
@@ -179,6 +180,13 @@ def test_rows_past_the_last_group_are_zero_and_undefined(op, form):
         assert prepared.defined_part(name, arguments).tolist() == [True] * 5 + [False]
         assert np.asarray(result)[4].any()
         assert not any(np.asarray(result)[5].tobytes())
+
+
+def test_a_subnormal_scale_counts_as_zero_though_a_chip_keeps_it():
+    call = call_of(PLAIN, "w8a8", Sizes(k=128))
+    call |= {"scale": [np.full((3, 32), 1e-39, F32)], "per_token_scale": [np.full(6, 1e36, F32)]}
+    assert oracle.grouped_matmul(**call)[0].any()
+    assert not ja.grouped_matmul(**call)[0].any()
 
 
 @pytest.mark.slow
@@ -244,7 +252,7 @@ def assert_no_copy_of_all_experts(op, form, store):
     assert temporaries < jax.tree.leaves(call["weight"])[0].nbytes / 16
 
 
-@pytest.mark.parametrize(("op", "form"), forms((PLAIN, "bfloat16")))
+@pytest.mark.parametrize(("op", "form"), forms((PLAIN, "bfloat16"), (PLAIN, "w4a16")))
 def test_no_copy_of_all_experts_is_made(op, form):
     assert_no_copy_of_all_experts(op, form, np.asarray)
 

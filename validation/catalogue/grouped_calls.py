@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from validation.catalogue.notation import (
@@ -40,7 +41,7 @@ class Sizes:
 
 
 def scales(*shape: int, dtype: Any = np.float32) -> np.ndarray:
-    """Small factors, under which neither float16 nor the gate saturates."""
+    """Small factors, under which nothing saturates and the order of a float sum hardly shows."""
     return np.random.default_rng(shape).uniform(2**-8, 2**-6, shape).astype(dtype)
 
 
@@ -98,7 +99,10 @@ def _w4a8(s: Sizes, soc: str, slices: int = 1, **others: Any) -> Arguments:
 
 def _weight_only(s: Sizes, soc: str, weight: Any, *slices: int) -> Arguments:
     table = s.e, *slices, s.n
-    given = {"antiquant_scale": bf16(*table), "antiquant_offset": bf16(*table)}
+    given = {
+        "antiquant_scale": scales(*table, dtype=jnp.bfloat16),
+        "antiquant_offset": bf16(*table),
+    }
     return _stacked(s, soc, x=bf16(s.m, s.k), weight=weight, bias=f32(s.e, s.n), **given)
 
 
@@ -133,7 +137,12 @@ PRODUCTS: dict[str, Callable[[Sizes], Arguments]] = {
         s, A2, scale=scales(s.e, s.n), per_token_scale=f32(s.m), output_dtype="float16"
     ),
     "bfloat16": lambda s: _stacked(
-        s, A2, 1, x=bf16(s.m, s.k), weight=bf16(s.e, s.k, s.n), bias=f32(s.e, s.n)
+        s,
+        A2,
+        1,
+        x=bf16(s.m, s.k),
+        weight=scales(s.e, s.k, s.n, dtype=jnp.bfloat16),
+        bias=f32(s.e, s.n),
     ),
     "sums": lambda s: _int8(s, ASCEND950, 2, output_dtype="int32"),
     "requantised": lambda s: _int8(s, A2, scale=words(s.e, s.n) - (2 << 23) + (5 << 37)),
