@@ -4,7 +4,7 @@ import dataclasses
 import functools
 
 import numpy as np
-from support import BF16, E2M1, E4M3, F16, F32
+from support import BF16, E2M1, E4M3, F16, F32, assert_same
 
 from jax_ascend import nn
 from validation import oracle
@@ -28,6 +28,16 @@ def error(got, want):
     """The relative RMS error."""
     got, want = np.asarray(got, float), np.asarray(want, float)
     return np.linalg.norm(got - want) / np.linalg.norm(want)
+
+
+def assert_same_result(name, got, want):
+    """Bit for bit where the sums are integers. A float sum's order may move a rare last bit."""
+    if name in ("w8a8", "w4a4", "w4a8"):
+        assert_same(got, want)
+    else:
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        assert np.mean(np.asarray(got) != want) < 0.02
+        assert error(got, want) < 1e-3
 
 
 def per_token(x, name, soc):

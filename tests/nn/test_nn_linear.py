@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import serving
-from serving import A2, A5, INFERENCE, SCHEMES, error
+from serving import A2, A5, INFERENCE, SCHEMES, assert_same_result, error
 from support import BF16, E4M3, F16, F32, assert_same, normal, shaped
 
 import jax_ascend as ja
@@ -55,7 +55,7 @@ def test_it_gives_the_bytes_of_the_operator_calls(name, soc, dtype, loss):
 
     y, restored = run(x, w, bias)
     want = serving.linear(name, x.reshape(6, -1), w, bias, soc)
-    assert_same(y, want.reshape(2, 3, -1))
+    assert_same_result(name, y, want.reshape(2, 3, -1))
     assert error(y, x.astype(float) @ w.astype(float) + bias.astype(float)) < loss
     assert error(restored, w) < loss
 
@@ -91,7 +91,7 @@ def test_a_quantized_array_serves_as_weights(name, format, options):
 def test_packed_schemes_pad_k_with_zeros(name):
     x, w, bias = layer(inputs=13, batch=(4,))
     want = serving.linear(name, np.pad(x, [(0, 0), (0, 3)]), np.pad(w, [(0, 3), (0, 0)]), bias, A5)
-    assert_same(nn.linear(x, w, name, bias=bias), want)
+    assert_same_result(name, nn.linear(x, w, name, bias=bias), want)
 
 
 def test_stacked_weights_keep_their_size_and_can_be_scanned():

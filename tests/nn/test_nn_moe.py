@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 import serving
-from serving import A2, A5, INFERENCE, SCHEMES, error
+from serving import A2, A5, INFERENCE, SCHEMES, assert_same_result, error
 from support import BF16, F16, F32, assert_same, normal, shaped
 
 import jax_ascend as ja
@@ -67,7 +67,7 @@ def test_one_program_runs_four_methods_on_any_routing():
         want = float_experts(x, *float_routing(x, gate, QWEN3), gate_up, down)
         for name, y in results.items():
             assert error(y, want) < LOSS[name], name
-            assert_same(y, serving.experts(name, x, *routing, gate_up, down, chips[name]))
+            assert_same_result(name, y, serving.experts(name, x, *routing, gate_up, down, chips[name]))
     assert len(traces) == run._cache_size() == 1
 
 
@@ -87,7 +87,7 @@ def test_each_method_gives_the_bytes_of_its_calls(name, soc, dtype, x64):
     routing = nn.Routing(weights.astype(dtype), ids)
     with jax.enable_x64(x64):
         y = nn.moe(x, routing, *(nn.prepare(w, SCHEMES[name]) for w in (gate_up, down)), soc=soc)
-    assert_same(y, serving.experts(name, x, *routing, gate_up, down, soc))
+    assert_same_result(name, y, serving.experts(name, x, *routing, gate_up, down, soc))
     assert error(y, float_experts(x, *routing, gate_up, down)) < LOSS[name]
 
 
