@@ -93,9 +93,8 @@ def _tangent(
     scheme: Scheme, soc: str, primals: tuple[Any, ...], tangents: tuple[Any, ...]
 ) -> tuple[jax.Array, jax.Array]:
     (x, w, bias), (dx, dw, dbias) = primals, tangents
-    _, inputs, weights = _forward(scheme, soc, x, w, bias)
-    y, width = _straight_through(scheme, soc, x, w, bias), x.shape[1]
-    dy = jnp.zeros_like(y, jnp.float32)
+    y, inputs, weights = _forward(scheme, soc, x, w, bias)
+    dy, width = jnp.zeros_like(y, jnp.float32), x.shape[1]
     if _varies(dx):
         dy += dx.astype(jnp.float32) @ weights.dequantize()[:width]
     if _varies(dw):
