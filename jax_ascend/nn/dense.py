@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from typing import Any
 
 import jax
@@ -10,9 +9,17 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 import jax_ascend as ja
+from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.nn.fitting import fit
 from jax_ascend.nn.methods import Weights
-from jax_ascend.nn.operands import choose_soc, float_array, padded, rounded
+from jax_ascend.nn.operands import (
+    as_rows,
+    choose_soc,
+    float_array,
+    padded,
+    rounded,
+    with_leading_axes,
+)
 from jax_ascend.nn.preparing import as_weights, describe_weights, scheme_for
 from jax_ascend.nn.quantized import Quantized
 from jax_ascend.nn.schemes import Scheme
@@ -65,10 +72,14 @@ def linear(
 
 @jax.jit(static_argnums=(0, 1))
 def _linear(scheme: Scheme, soc: str, x: jax.Array, w: Any, bias: jax.Array | None) -> jax.Array:
-    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
     fitted = fit(dataclasses.replace(scheme, fuse_norm=False), soc)
-    y = _straight_through(fitted, soc, rows, w, bias)
-    return y.reshape(*x.shape[:-1], y.shape[-1])
+    rows = as_rows(x)
+    (y,) = call_with_auto_axes(
+        lambda *operands: [_straight_through(fitted, soc, *operands)],
+        [rows, w, bias],
+        [(len(rows), w.shape[1])],
+    )
+    return with_leading_axes(y, x)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))

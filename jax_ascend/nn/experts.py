@@ -1,7 +1,6 @@
 """`moe`: send tokens to their experts, run each expert's MLP, and add up the results."""
 
 import functools
-import math
 from typing import Any
 
 import jax
@@ -12,7 +11,14 @@ import jax_ascend as ja
 from jax_ascend.core.dtypes import count_dtype
 from jax_ascend.nn.fitting import lacking, settled, trace_layer
 from jax_ascend.nn.methods import Weights, method_of
-from jax_ascend.nn.operands import choose_soc, compiled_without_gradient, float_array, rounded
+from jax_ascend.nn.operands import (
+    as_rows,
+    choose_soc,
+    compiled_without_gradient,
+    float_array,
+    rounded,
+    with_leading_axes,
+)
 from jax_ascend.nn.preparing import as_weights, describe_weights, scheme_for
 from jax_ascend.nn.routing import Routing
 from jax_ascend.nn.schemes import Scheme
@@ -87,8 +93,7 @@ def fit_experts(scheme: Scheme, soc: str) -> Scheme:
 def _moe(
     scheme: Scheme, soc: str, x: jax.Array, routing: Routing, gate_up: Any, down: Any
 ) -> jax.Array:
-    tokens = math.prod(x.shape[:-1])
-    rows, routing = jax.tree.map(lambda a: a.reshape(tokens, a.shape[-1]), (x, routing))
+    rows, routing = jax.tree.map(as_rows, (x, routing))
     gate_up, down = as_weights(scheme, gate_up), as_weights(scheme, down)
     if gate_up.padding or down.padding:
         raise ValueError(
@@ -101,7 +106,7 @@ def _moe(
     except ja.AclnnError:
         fit_experts(scheme, soc)  # It says so if the scheme is at fault, and not these sizes.
         raise
-    return rounded(y, x.dtype).reshape(x.shape)
+    return with_leading_axes(rounded(y, x.dtype), x)
 
 
 def _trace(scheme: Scheme, soc: str) -> None:

@@ -1,16 +1,19 @@
 """What the layers do to an argument before an operator sees it."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec as P
 from jax.typing import DTypeLike
 
 import jax_ascend as ja
 from jax_ascend.calling.gradients import without_gradient
+from jax_ascend.core.checks import Shape
 from jax_ascend.core.soc import DEFAULT_SOC, Arch, ambient_soc, resolve_soc
 from jax_ascend.core.spec import native_order
 from jax_ascend.core.tensor import unwrapped
@@ -61,6 +64,26 @@ def padded(x: jax.Array, zeros: int, axis: int = -1) -> jax.Array:
     widths = [(0, 0)] * x.ndim
     widths[axis] = (0, zeros)
     return jnp.pad(x, widths) if zeros else x
+
+
+def as_rows(x: jax.Array) -> jax.Array:
+    """`x` as a matrix. Its rows are split over every mesh axis that split a leading axis."""
+    *leading, last = jax.typeof(x).sharding.spec
+    shape = (math.prod(x.shape[:-1]), x.shape[-1])
+    return _reshaped(x, shape, (tuple(jax.tree.leaves(leading)) or None, last))
+
+
+def with_leading_axes(rows: jax.Array, x: jax.Array) -> jax.Array:
+    """Undoes `as_rows(x)` for a result of any width."""
+    spec = (*tuple(jax.typeof(x).sharding.spec)[:-1], jax.typeof(rows).sharding.spec[-1])
+    return _reshaped(rows, (*x.shape[:-1], rows.shape[-1]), spec)
+
+
+def _reshaped(x: jax.Array, shape: Shape, spec: tuple[Any, ...]) -> jax.Array:
+    """Under Explicit mesh axes, JAX asks where the pieces of a reshaped array should go."""
+    sharding = jax.typeof(x).sharding
+    is_split = any(sharding.spec)
+    return jnp.reshape(x, shape, out_sharding=sharding.update(spec=P(*spec)) if is_split else None)
 
 
 def compiled_without_gradient(name: str, static: int = 0) -> Callable[[Function], Function]:

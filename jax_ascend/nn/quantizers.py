@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_ascend as ja
+from jax_ascend.calling.parameters import require_static
 from jax_ascend.core.dtypes import DTYPES, HIFLOAT8
+from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.nn.operands import (
     accepts,
     choose_soc,
@@ -49,7 +50,7 @@ class Quantizer:
         if self.block_size is None:
             codes, scale = self._rows(rows)
         else:
-            codes, scale = (self._blocks_as_rows if self.element == "int4" else self._blocks)(rows)
+            codes, scale = self._blocks(rows)
             scale = jnp.moveaxis(scale, -1, axis)
         return self.holding(jnp.moveaxis(codes, -1, axis), scale, x.dtype)
 
@@ -85,27 +86,30 @@ class Quantizer:
             return codes, scale
         return codes[0], scale if self.axis is None else scale[0]
 
-    def _blocks(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        size = self.block_size
+    def _blocks(self, x: jax.Array) -> list[jax.Array]:
+        size, (*batch, length) = self.block_size, x.shape
+        assert size is not None
         height, width = size if isinstance(size, tuple) else (1, size)
-        matrices = jnp.atleast_2d(x) if x.ndim < 4 else jax.lax.collapse(x, 0, -2)
-        codes, scale = self._call(
-            ja.dynamic_block_quant,
-            matrices,
-            row_block_size=height,
-            col_block_size=width,
-            round_mode="round" if self.element == HIFLOAT8 else "rint",
-        )
-        return codes.reshape(x.shape), scale.reshape(x.shape[:-2] + scale.shape[-min(x.ndim, 2) :])
+        scale_rows = [*batch[:-1], *(math.ceil(rows / height) for rows in batch[-1:])]
+        words = length // DTYPES[self.element].per_word
+        shapes = [(*batch, words), (*scale_rows, math.ceil(length / width))]
 
-    def _blocks_as_rows(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """`dynamic_block_quant` has no int4, so each block is a row of `dynamic_quant`."""
-        assert isinstance(self.block_size, int)
-        *batch, length = x.shape
-        blocks = math.ceil(length / self.block_size)
-        whole = padded(x, -length % self.block_size).reshape(*batch, blocks, self.block_size)
-        codes, scale = self._call(ja.dynamic_quant, whole)
-        return jax.lax.collapse(codes, -2)[..., : length // DTYPES["int4"].per_word], scale
+        def quantize_blocks(x: jax.Array) -> list[jax.Array]:
+            # `dynamic_block_quant` has no int4, so there each block is a row of `dynamic_quant`.
+            if self.element == "int4":
+                whole = padded(x, -length % width).reshape(*shapes[1], width)
+                codes, scale = self._call(ja.dynamic_quant, whole)
+                return [jax.lax.collapse(codes, -2)[..., :words], scale]
+            results = self._call(
+                ja.dynamic_block_quant,
+                jnp.atleast_2d(x) if x.ndim < 4 else jax.lax.collapse(x, 0, -2),
+                row_block_size=height,
+                col_block_size=width,
+                round_mode="round" if self.element == HIFLOAT8 else "rint",
+            )
+            return list(map(jnp.reshape, results, shapes))
+
+        return call_with_auto_axes(quantize_blocks, [x], shapes)
 
     def _call(self, op: Callable[..., Any], x: jax.Array, **options: Any) -> Any:
         options |= {"dst_type": self.element, "dst_type_max": self.dst_type_max, "soc": self.soc}
@@ -200,6 +204,8 @@ def _quantizer(
         if not holds:
             raise ValueError(f"{function}: {reason}.")
 
+    for argument, value in {"axis": axis, "block_size": block_size, "scale_alg": scale_alg}.items():
+        require_static(function, argument, value)
     name = str(format).strip().lower().replace("_", "-")
     require(name in FORMATS, f"there is no format {format!r}. Choose from {', '.join(FORMATS)}")
     element, mx = FORMATS[name]
@@ -213,12 +219,16 @@ def _quantizer(
     else:
         axis = np.lib.array_utils.normalize_axis_index(axis, rank, function) - rank
     if block_size is not None:
-        sizes = tuple(map(operator.index, np.atleast_1d(block_size)))
+        sizes = np.atleast_1d(block_size).tolist()
         takes_pair = axis == -1 and rank > 1 and not mx and element != "int4"
         require(
-            len(sizes) in (1, 1 + takes_pair) and min(sizes) > 0,
+            len(sizes) in (1, 1 + takes_pair) and all(type(n) is int and n > 0 for n in sizes),
             f"`block_size` is {block_size}, but must be a positive integer. A pair needs an "
             "8-bit format with float scales, rank 2 or more, and `axis` left as it is",
+        )
+        require(
+            element != "int4" or sizes[0] % 8 == 0,
+            f"`block_size` is {block_size}, but int4 packs eight to a word. Pass a multiple of 8",
         )
         block_size = sizes[0] if len(sizes) == 1 else (sizes[0], sizes[1])
     top = SCHEMES["hif8"].dst_type_max if element == HIFLOAT8 else 0.0

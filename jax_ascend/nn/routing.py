@@ -1,7 +1,6 @@
 """The router of a mixture of experts."""
 
 import dataclasses
-import math
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -11,11 +10,13 @@ import jax_ascend as ja
 from jax_ascend.core.soc import Arch
 from jax_ascend.nn.methods.float_inputs import float_product
 from jax_ascend.nn.operands import (
+    as_rows,
     choose_soc,
     compiled_without_gradient,
     current_arch,
     float_array,
     rounded,
+    with_leading_axes,
 )
 from jax_ascend.numerics import exact
 
@@ -95,15 +96,14 @@ def route(
 def _route(
     router: Router, soc: str, x: jax.Array, gate: jax.Array, bias: jax.Array | None
 ) -> Routing:
-    logits = float_product(x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), gate.T)
+    logits = float_product(as_rows(x), gate.T)
     is_plain = router.scoring == "softmax" and router.groups == 1 and bias is None
     with ja.use_soc(soc):
         if is_plain and current_arch() == Arch.ASCEND310P:
             weights, experts = _select_in_float16(router, logits)
         else:
             weights, experts = _select(router, logits, None if bias is None else exact.widen(bias))
-    shape = (*x.shape[:-1], router.top_k)
-    return Routing(rounded(weights, x.dtype).reshape(shape), experts.reshape(shape))
+    return Routing(with_leading_axes(rounded(weights, x.dtype), x), with_leading_axes(experts, x))
 
 
 def _select(router: Router, logits: jax.Array, bias: jax.Array | None) -> Routing:

@@ -67,7 +67,9 @@ def test_one_program_runs_four_methods_on_any_routing():
         want = float_experts(x, *float_routing(x, gate, QWEN3), gate_up, down)
         for name, y in results.items():
             assert error(y, want) < LOSS[name], name
-            assert_same_result(name, y, serving.experts(name, x, *routing, gate_up, down, chips[name]))
+            assert_same_result(
+                name, y, serving.experts(name, x, *routing, gate_up, down, chips[name])
+            )
     assert len(traces) == run._cache_size() == 1
 
 

@@ -180,6 +180,11 @@ def test_orbax_restores_it(tmp_path):
     assert_same(*(tuple(jax.tree.leaves(each)) for each in (restored, tree)))
 
 
+def test_a_traced_option_is_named():
+    with pytest.raises(TypeError, match="`axis` is traced"):
+        jax.jit(nn.quantize, static_argnums=1)(normal((2, 8)), "int8", axis=0)
+
+
 def test_repr():
     q = jax.eval_shape(lambda x: nn.quantize(x, "int4", axis=0), shaped(BF16, 1001, 64))
     assert repr(q) == "Quantized(bfloat16[1001, 64] as int4, axis=-2, 32,512 bytes)"
@@ -196,6 +201,8 @@ def test_repr():
         ("mxfp4", {"block_size": (32, 32)}, ValueError, "A pair needs"),
         ("fp8", {"block_size": (128, 128), "axis": 0}, ValueError, "A pair needs"),
         ("fp8", {"block_size": 0}, ValueError, "positive integer"),
+        ("fp8", {"block_size": 64.0}, ValueError, "positive integer"),
+        ("int4", {"block_size": 12}, ValueError, "Pass a multiple of 8"),
         ("fp8", {"block_size": 32}, ja.AclnnError, "col_block_size"),
         ("mxfp4", {"block_size": 48}, ja.AclnnError, "multiple of 32"),
         ("mxfp8", {"soc": A2}, ja.AclnnError, "accepted on ascend950"),
