@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 import jax_ascend as ja
+from jax_ascend.calling.call import shapes_only
 from jax_ascend.nn.methods import method_of
 from jax_ascend.nn.operands import accepts, half_float
 from jax_ascend.nn.schemes import SCHEMES, Scheme
@@ -72,7 +73,7 @@ def lacking(scheme: Scheme, soc: str, trace: Trace, purpose: str = "") -> Iterat
 def trace_layer(layer: Callable[[jax.Array], Any], scheme: Scheme, soc: str) -> None:
     """Traces a function of one square matrix."""
     square = jax.ShapeDtypeStruct((_ANY_WIDTH, _ANY_WIDTH), scheme.dtype)
-    with ja.use_soc(soc):
+    with ja.use_soc(soc), shapes_only(True):
         # An unquantised product calls no operator, but the chip must have its type for the norms.
         ja.plan(ja.rms_norm, square, square)
         jax.eval_shape(layer, square)

@@ -17,7 +17,7 @@ from jax_ascend.nn.operands import (
     float_array,
     padded,
 )
-from jax_ascend.nn.quantized import Quantized, format_name, with_axis_last
+from jax_ascend.nn.quantized import ANY_FORMAT_SOC, Quantized, format_name, with_axis_last
 from jax_ascend.nn.schemes import SCHEMES, Scheme, find_scheme
 
 _PACKED_MULTIPLE = 8  # Every product of 4-bit weights takes a K that this divides.
@@ -59,10 +59,12 @@ def describe_weights(function: str, name: str, w: Any) -> jax.Array | Weights | 
 def scheme_for(function: str, scheme: str | Scheme | None, dtype: Any, w: Any) -> Scheme:
     """The scheme that `w` was prepared for, or else the one given, in `dtype` if it has none."""
     if isinstance(w, Weights):
-        if scheme is not None and (name := find_scheme(scheme).name) != w.scheme.name:
+        given = w.scheme if scheme is None else find_scheme(scheme)
+        if scheme is not None and _settled_like(given, w.scheme) != w.scheme:
             raise ValueError(
-                f"{function}: the weights were prepared for {w.scheme.name}, but `scheme` is "
-                f"{name}. Leave `scheme` out, or prepare the float weights again."
+                f"{function}: the weights were prepared for {w.scheme.name} in {w.scheme.dtype}, "
+                f"but `scheme` is another ({given.name}). Leave `scheme` out, or prepare the "
+                "float weights again."
             )
         return w.scheme
     if scheme is None:
@@ -71,6 +73,11 @@ def scheme_for(function: str, scheme: str | Scheme | None, dtype: Any, w: Any) -
             f"{', '.join(SCHEMES)}."
         )
     return _working_in(find_scheme(scheme), dtype)
+
+
+@functools.cache
+def _settled_like(scheme: Scheme, other: Scheme) -> Scheme:
+    return settled(dataclasses.replace(scheme, dtype=scheme.dtype or other.dtype), ANY_FORMAT_SOC)
 
 
 @functools.cache

@@ -29,10 +29,10 @@ def layer(inputs=160, outputs=24, dtype=BF16, batch=(2, 3)):
     [
         ("bf16", A2, BF16, 0.003),
         ("w8a8", A2, BF16, 0.012),
-        ("w8a8", INFERENCE, F16, 0.012),
-        ("w4a4", A2, BF16, 0.2),
         ("mxfp4", A5, BF16, 0.2),
         ("w8a16", A2, BF16, 0.009),
+        pytest.param("w8a8", INFERENCE, F16, 0.012, marks=slow),
+        pytest.param("w4a4", A2, BF16, 0.2, marks=slow),
         pytest.param("w8a8", A5, F16, 0.012, marks=slow),
         pytest.param("fp8", A5, BF16, 0.045, marks=slow),
         pytest.param("hif8", A5, F16, 0.045, marks=slow),
@@ -60,6 +60,7 @@ def test_it_gives_the_bytes_of_the_operator_calls(name, soc, dtype, loss):
     assert error(restored, w) < loss
 
 
+@slow
 def test_float32_is_rounded_to_the_16_bit_type():
     x, w, bias = layer(dtype=F32, batch=())
     want = serving.linear("w8a8", *(a.astype(BF16) for a in (x[None], w, bias)), A5)
@@ -127,6 +128,7 @@ def test_the_static_method_takes_a_checkpoints_tensors(dtype, soc):
     assert_same(y, oracle.quant_matmul(q, codes.T, scale, bias=bias, output_dtype=name, soc=soc))
 
 
+@slow
 def test_a_static_scheme_is_calibrated():
     x, w, bias = layer(dtype=F32)
     x = np.abs(x) + 1  # A range that leaves out zero.
@@ -159,6 +161,7 @@ def test_w4a8_takes_a_checkpoints_tensors():
         ("hif8", A5, None),
     ],
 )
+@pytest.mark.usefixtures("no_kernels")
 def test_the_norm_is_fused_where_the_chip_can(name, soc, fused):
     scheme = fit(SCHEMES[name], soc)
 
@@ -207,6 +210,7 @@ def test_gradients_are_those_of_the_dequantised_product(name):
     assert error(dbias, cotangent.sum(0)) < 1e-6
 
 
+@pytest.mark.usefixtures("no_kernels")
 def test_prepared_weights_pass_a_gradient_but_have_none():
     def loss(x, w):
         return nn.linear(x, nn.prepare(w, "w8a8")).sum()
@@ -240,6 +244,7 @@ def test_a_chip_without_the_type_says_so():
         nn.linear(x, w, "w8a8")
 
 
+@pytest.mark.usefixtures("no_kernels")
 def test_an_unfitted_scheme_is_taken_literally():
     scheme = dataclasses.replace(SCHEMES["w8a8"], dtype="float16", scale_dtype="float16")
     with ja.use_soc(A2), pytest.raises(ja.AclnnError, match="`scale` is float16"):
@@ -254,6 +259,7 @@ def test_an_unfitted_scheme_is_taken_literally():
         (lambda x, w: nn.linear(x, w), "`scheme` is needed"),
         (lambda x, w: nn.linear(x, w, "w3a3"), "no scheme 'w3a3'"),
         (lambda x, w: nn.linear(x, nn.prepare(w, "bf16"), "fp8"), "prepared for bf16"),
+        (lambda x, w: nn.linear(x, nn.prepare(w, "bf16"), nn.Scheme("bf16", dtype=F32)), "another"),
         (lambda x, w: nn.linear(x, w, SCHEMES["static"]), "calibration=x"),
         (lambda x, w: nn.prepare(w, "w8a8", calibration=x), "is not static"),
         (lambda x, w: nn.prepare(w[0], "w8a8"), r"must be \[..., K, N\]"),
@@ -266,6 +272,7 @@ def test_an_unfitted_scheme_is_taken_literally():
         (lambda x, w: nn.Scheme("s", E4M3, E4M3, mx=True, block_size=128), "Give one"),
     ],
 )
+@pytest.mark.usefixtures("no_kernels")
 def test_misuse_is_named(call, words):
     with pytest.raises(ValueError, match=words):
         jax.eval_shape(call, shaped(BF16, 4, 32), shaped(BF16, 32, 12))

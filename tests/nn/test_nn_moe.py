@@ -93,9 +93,8 @@ def test_each_method_gives_the_bytes_of_its_calls(name, soc, dtype, x64):
     assert error(y, float_experts(x, *routing, gate_up, down)) < LOSS[name]
 
 
-@pytest.mark.parametrize(
-    ("dtype", "soc"), [("float16", INFERENCE), pytest.param("float32", A2, marks=slow)]
-)
+@pytest.mark.parametrize(("dtype", "soc"), [("float16", INFERENCE), ("float32", A2)])
+@slow
 def test_leading_axes_and_a_number_that_is_no_experts(dtype, soc):
     x, (gate, gate_up, down) = normal((TOKENS, WIDTH), F32), model(F32)
     weights, ids = float_routing(x, gate, QWEN3)
@@ -112,7 +111,7 @@ def test_leading_axes_and_a_number_that_is_no_experts(dtype, soc):
     ("router", "soc"),
     [
         (DEEPSEEK, A2),
-        (QWEN3, INFERENCE),
+        pytest.param(QWEN3, INFERENCE, marks=slow),
         pytest.param(nn.Router(2, renormalize=False), A5, marks=slow),
         pytest.param(nn.Router(2, renormalize=False, scale=2.0), INFERENCE, marks=slow),
         pytest.param(nn.Router(2, scoring="sigmoid", renormalize=False, scale=2.0), A5, marks=slow),
@@ -147,6 +146,7 @@ def trace(scheme="w8a8", soc=None, inner=INNER, change=lambda *arguments: argume
     return jax.eval_shape(lambda *given: nn.moe(*change(*given), scheme, soc=soc), *arguments)
 
 
+@pytest.mark.usefixtures("no_kernels")
 def test_a_chip_without_the_scheme_refuses_it():
     words = "ascend910b lacks the scheme mxfp8 for experts. Choose from bf16, w8a8, w8a16, w4a8, or"
     with pytest.raises(ja.AclnnError, match=words):
@@ -170,11 +170,13 @@ def test_a_chip_without_the_scheme_refuses_it():
         ),
     ],
 )
+@pytest.mark.usefixtures("no_kernels")
 def test_misuse_is_named(options, words):
     with pytest.raises(ValueError, match=words):
         trace(**options)
 
 
+@pytest.mark.usefixtures("no_kernels")
 def test_there_is_no_silent_zero_gradient():
     x, (gate, gate_up, down) = normal((2, WIDTH), F32), model()
     routing = nn.Routing(x[:, :1], np.zeros((2, 1), np.int32))

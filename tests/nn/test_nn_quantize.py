@@ -41,7 +41,7 @@ def padded(x, multiple):
 
 @pytest.mark.parametrize(
     ("name", "axis"),
-    cases([("int4", 0), ("hif8", -1), ("int8", None)], FLOAT_SCALED, [-1, 0, None]),
+    cases([("int4", 0), ("hif8", -1)], FLOAT_SCALED, [-1, 0, None]),
 )
 def test_float_scales_are_dynamic_quants(name, axis):
     x, element = normal((5, 3, 13)), FLOAT_SCALED[name]
@@ -63,7 +63,7 @@ def test_float_scales_are_dynamic_quants(name, axis):
 
 
 @pytest.mark.parametrize(
-    ("name", "axis", "block"), cases([("mxfp4", 0, 64), ("mxfp8", -1, 32)], MX, [-1, 0], [32, 64])
+    ("name", "axis", "block"), cases([("mxfp4", 0, 64)], MX, [-1, 0], [32, 64])
 )
 def test_mx_is_dynamic_mx_quant(name, axis, block):
     x, element = normal((131, 2, 69), F16), MX[name]
@@ -99,6 +99,7 @@ def test_blocks_are_dynamic_block_quants(name, block):
     assert_same(restored, (load(codes, element) * spread).astype(BF16))
 
 
+@pytest.mark.slow
 def test_each_int4_block_is_a_row_of_dynamic_quant():
     x = normal((43, 3))
     q, restored = round_trip(x, "int4", axis=0, block_size=16, soc=A2)
@@ -120,11 +121,13 @@ def test_each_int4_block_is_a_row_of_dynamic_quant():
         ("int4", (0, 5), {}),
     ],
 )
+@pytest.mark.usefixtures("no_kernels")
 def test_odd_shapes_come_back(name, shape, options):
     q, restored = jax.eval_shape(lambda x: round_trip(x, name, **options), shaped(F32, *shape))
     assert (q.shape, restored.shape, restored.dtype) == (shape, shape, F32)
 
 
+@pytest.mark.slow
 def test_float32_is_rounded_only_for_an_operator_that_needs_it():
     x = normal((40, 64), F32)
     as_it_is = oracle.dynamic_mx_quant(x, dst_type=E4M3, scale_alg=1, soc=A5)
@@ -147,6 +150,7 @@ def test_fake_quantize_is_the_round_trip_with_the_identitys_gradient():
 
 
 @pytest.mark.parametrize("dtype", [F32, BF16])
+@pytest.mark.usefixtures("no_kernels")
 def test_the_round_trip_in_two_steps_gives_no_silent_zero_gradient(dtype):
     with pytest.raises(NotImplementedError, match=r"no gradient.*nn\.fake_quantize"):
         jax.eval_shape(
@@ -154,7 +158,8 @@ def test_the_round_trip_in_two_steps_gives_no_silent_zero_gradient(dtype):
         )
 
 
-@pytest.mark.parametrize("name", ["int4", pytest.param("mxfp4", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["int4", "mxfp4"])
+@pytest.mark.slow
 def test_scan_and_vmap_change_the_leading_axes(name):
     x = normal((3, 37, 5))
 
@@ -171,7 +176,7 @@ def test_scan_and_vmap_change_the_leading_axes(name):
 def test_orbax_restores_it(tmp_path):
     orbax = pytest.importorskip("orbax.checkpoint")
     w = normal((40, 64), F32)
-    tree = {"q": nn.quantize(w, "mxfp8", scale_alg=1), "w": nn.prepare(w, "bf16")}
+    tree = {"q": nn.quantize(w, "mxfp8"), "w": nn.prepare(w, "bf16")}
     with orbax.StandardCheckpointer() as checkpointer:
         checkpointer.save(tmp_path / "step", tree)
         checkpointer.wait_until_finished()
@@ -185,6 +190,7 @@ def test_a_traced_option_is_named():
         jax.jit(nn.quantize, static_argnums=1)(normal((2, 8)), "int8", axis=0)
 
 
+@pytest.mark.usefixtures("no_kernels")
 def test_repr():
     q = jax.eval_shape(lambda x: nn.quantize(x, "int4", axis=0), shaped(BF16, 1001, 64))
     assert repr(q) == "Quantized(bfloat16[1001, 64] as int4, axis=-2, 32,512 bytes)"

@@ -41,6 +41,7 @@ def test_linear_and_its_gradient_take_any_split(x, w, y):
     assert trace(layer, ((4, 6, 64), x), ((64, 8), w)) == y
 
 
+@pytest.mark.usefixtures("no_kernels")
 def test_ragged_blocks_may_be_split():
     def codes(x):
         return nn.quantize(x, "int4", block_size=32).codes
