@@ -1,6 +1,7 @@
 """`linear` and `prepare`, and the methods behind them."""
 
 import dataclasses
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -168,10 +169,11 @@ def test_the_norm_is_fused_where_the_chip_can(name, soc, fused):
     def run(x):
         return method_of(scheme).prepare(scheme, x).add_norm(x, x, x[0], 1e-6)
 
-    with ja.use_soc(soc):
-        program = str(jax.make_jaxpr(run)(shaped(scheme.dtype, 256, 256)))
+    norm = fused or "add_rms_norm"
+    with ja.use_soc(soc), mock.patch.object(ja, norm, wraps=getattr(ja, norm)) as operator:
+        jax.eval_shape(run, shaped(scheme.dtype, 256, 256))
+    operator.assert_called_once()
     assert scheme.fuse_norm == bool(fused)
-    assert f"name={fused or 'add_rms_norm'}\n" in program
 
 
 @slow

@@ -9,7 +9,7 @@ import jax_ascend as ja
 from jax_ascend.core.soc import Arch
 from jax_ascend.nn.methods.base import check_whole_words
 from jax_ascend.nn.methods.dynamic import DYNAMIC_INT8, Dynamic
-from jax_ascend.nn.operands import current_arch, padded, rounded
+from jax_ascend.nn.operands import current_arch, rounded
 from jax_ascend.nn.quantized import Quantized
 from jax_ascend.nn.schemes import Scheme
 from jax_ascend.numerics import exact
@@ -84,8 +84,8 @@ class W4A8(Dynamic):
 
 def _words(scale: jax.Array) -> jax.Array:
     """The 64-bit scales that the operators take, which are pairs of words while x64 is off."""
-    bits = scale.view(jnp.uint32)
-    return bits.astype(jnp.int64) if jax.enable_x64.value else padded(bits[..., None], 1)
+    words = ja.trans_quant_param(scale.ravel())
+    return words.reshape(scale.shape + words.shape[1:])
 
 
 def _sizes(ends: jax.Array) -> jax.Array:
