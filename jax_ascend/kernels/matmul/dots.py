@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jax_ascend.numerics.variation import PRODUCT_SUM
-from jax_ascend.numerics.xla_hints import materialised, opaque
+from jax_ascend.numerics.xla_hints import by_platform, materialised, opaque
 
 _TERMS, _VECTOR = 8, 16  # A short sum is unrolled, and vectorised across its results.
 _LONGEST_JOINED = 32  # XLA fuses a shorter sum with the one before it, even across a barrier.
@@ -51,7 +51,7 @@ def _matrix_dot(x: jax.Array, block: jax.Array, is_transposed: bool) -> jax.Arra
         columns = opaque(lax.collapse(x, 0, -1).T)
         return opaque(_dot(matrix, columns, False)).T.reshape(*x.shape[:-1], -1)
 
-    return lax.platform_dependent(cpu=swapped, default=lambda: _dot(x, matrix, True))
+    return by_platform(swapped, lambda: _dot(x, matrix, True))
 
 
 def _down_columns(row: jax.Array, block: jax.Array) -> jax.Array:

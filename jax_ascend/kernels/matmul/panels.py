@@ -18,7 +18,7 @@ from jax_ascend.core.sharding import may_be_sharded
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.matmul import dots
 from jax_ascend.kernels.matmul.storage import Index, Span, Storage, divided
-from jax_ascend.numerics.xla_hints import materialised
+from jax_ascend.numerics.xla_hints import by_platform, materialised
 
 FEW_ROWS = 64
 _SMALL_WEIGHT = 1 << 16  # In elements. Any way to multiply by it is fast enough.
@@ -124,9 +124,7 @@ def by_panels(
     def panel_sums(columns: Span) -> jax.Array:
         return sums(dataclasses.replace(weight, columns=columns, band=band))
 
-    return lax.platform_dependent(
-        cpu=lambda: _side_by_side(panel_sums, width, step), default=lambda: sums(weight)
-    )
+    return by_platform(lambda: _side_by_side(panel_sums, width, step), lambda: sums(weight))
 
 
 def by_groups(

@@ -14,7 +14,7 @@ from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.numerics import exact, packing
 from jax_ascend.numerics.bits import FRACTION_BITS, from_bits, to_bits
 from jax_ascend.numerics.codecs import CODECS, INTEGERS
-from jax_ascend.numerics.xla_hints import opaque
+from jax_ascend.numerics.xla_hints import by_platform
 
 T = TypeVar("T")
 Index = int | jax.Array
@@ -102,8 +102,7 @@ class Storage:
         codes = packing.unpack(words, "int4" if words.itemsize == 4 else self.dtype, packed_axis)
         if self.is_integer:
             return INTEGERS[self.dtype].extend(codes).astype(jnp.int8)
-        # XLA would fold the decoder's constant factor into a scale, which could then overflow.
-        return opaque(CODECS[self.dtype].decode(codes))
+        return CODECS[self.dtype].decode(codes)
 
     def _per_word(self, array: jax.Array) -> tuple[int, int]:
         """How many rows and columns of the matrix a word covers."""
@@ -147,8 +146,8 @@ def _cut(array: jax.Array, matrix: Index | None, spans: list[Span]) -> jax.Array
     indices = [jnp.asarray(start, jnp.int32) for start in starts]
     if jnp.issubdtype(array.dtype, jnp.floating):
         if lengths != array.shape:  # Or XLA hoists the bitcast out of a loop, as a whole copy.
-            array, indices = lax.platform_dependent(
-                (array, indices), cpu=lax.optimization_barrier, default=lambda same: same
+            array, indices = by_platform(
+                lax.optimization_barrier, lambda same: same, (array, indices)
             )
         array = to_bits(array)
     block = lax.dynamic_slice(array, indices, lengths, allow_negative_indices=False)
