@@ -5,7 +5,6 @@ A contract describes its arithmetic as a `Product`, and applies that to rows and
 
 from jax_ascend.kernels.matmul.batches import over_batches
 from jax_ascend.kernels.matmul.product import Bias, Epilogue, Product, Sum, Weight
-from jax_ascend.kernels.matmul.scale_words import cut_scale
 from jax_ascend.kernels.matmul.storage import Storage
 
-__all__ = ["Bias", "Epilogue", "Product", "Storage", "Sum", "Weight", "cut_scale", "over_batches"]
+__all__ = ["Bias", "Epilogue", "Product", "Storage", "Sum", "Weight", "over_batches"]
