@@ -3,12 +3,14 @@
 import jax
 import jax.numpy as jnp
 
+from jax_ascend.kernels.gates import Gate
 from jax_ascend.kernels.grouped import Experts, Groups, by_rows
 from jax_ascend.kernels.matmul import Product
 from jax_ascend.kernels.mx import MxQuantizer
 from jax_ascend.kernels.row_scalings import PeakScaling, quantize_rows
-from jax_ascend.numerics import exact, exponential
-from jax_ascend.numerics.variation import SIGMOID
+from jax_ascend.numerics import exact
+
+_GATE = Gate("left")
 
 
 def gate_and_quantize(
@@ -26,9 +28,8 @@ def gate_and_quantize(
     `smooth`, is rounded to `product.output` and quantised.
     """
 
-    def gated(halves: jax.Array, expert: jax.Array) -> jax.Array:
-        a, b = jnp.split(halves, 2, 1)
-        values = SIGMOID.vary(exact.multiply(exponential.gate(a), b))
+    def gated(both: jax.Array, expert: jax.Array) -> jax.Array:
+        values = _GATE(*_GATE.halves(both))
         if smooth is not None:
             values = exact.multiply(values, smooth[expert])
         return exact.narrow(values, jnp.dtype(product.output))

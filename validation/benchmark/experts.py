@@ -1,5 +1,6 @@
 """int8 `grouped_matmul` over many experts, beside a loop in torch."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,7 +50,7 @@ def _measure(settings: Settings) -> list[Row]:
     random = np.random.default_rng(0)
 
     def codes(*shape: int) -> np.ndarray:
-        return np.frombuffer(random.bytes(np.prod(shape)), np.int8).reshape(shape)
+        return np.frombuffer(random.bytes(math.prod(shape)), np.int8).reshape(shape)
 
     weight = jnp.tile(codes(8, _DEPTH, _WIDTH), (_EXPERTS // 8, 1, 1))
     even, skewed = np.ones(_EXPERTS), 1 / np.arange(1, _EXPERTS + 1)

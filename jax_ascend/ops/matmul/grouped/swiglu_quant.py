@@ -99,7 +99,7 @@ def grouped_matmul_swiglu_quant(
     >>> x, weight = np.ones((1, 16), np.int8), np.ones((1, 16, 32), np.int8)
     >>> scales = np.full((1, 32), 2, np.float32), np.float32([1])
     >>> y, scale, _ = grouped_matmul_swiglu_quant(x, weight, np.int64([1]), *scales, soc="A2")
-    >>> round(float(y[0, 0] * scale[0]))
+    >>> round(int(y[0, 0]) * float(scale[0]))
     1024
     """
     return dispatch(grouped_matmul_swiglu_quant, locals())
