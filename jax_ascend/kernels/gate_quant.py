@@ -13,9 +13,10 @@ from jax_ascend.kernels import static_quant
 from jax_ascend.kernels.gates import Gate, rows_in_groups, zero_unless
 from jax_ascend.kernels.groups import ends_of_sizes, group_of_each_row
 from jax_ascend.kernels.row_blocks import map_row_blocks
-from jax_ascend.kernels.row_scalings import PeakScaling, quantize_rows
+from jax_ascend.kernels.row_scalings import PeakScaling, quantize_copies
 from jax_ascend.numerics import exact, packing
 from jax_ascend.numerics.bits import from_bits, to_bits
+from jax_ascend.numerics.xla_hints import for_two_passes, materialised
 
 
 class Tables(NamedTuple):
@@ -33,6 +34,14 @@ class GivenScales:
 
     dtype: str
     by_reciprocal: bool
+
+
+class _Rows(NamedTuple):
+    """A block of rows, with the scale and the group of each."""
+
+    x: jax.Array
+    scales: jax.Array | None
+    groups: jax.Array | None
 
 
 def dequantize_gate_and_quantize(
@@ -55,33 +64,29 @@ def dequantize_gate_and_quantize(
         (None, None) if table is None else gate.halves(table) for table in tables[:2]
     )
 
-    def gated(
-        block: jax.Array, row_scales: jax.Array | None, groups: jax.Array | None
-    ) -> jax.Array:
-        halves = zip(gate.halves(block), weight_scales, biases, strict=True)
+    def gated(rows: _Rows) -> jax.Array:
         a, b = (
-            _dequantized(half, _of_rows(scale, groups), row_scales, _of_rows(bias, groups))
-            for half, scale, bias in halves
+            _dequantized(
+                half, _of_rows(scale, rows.groups), rows.scales, _of_rows(bias, rows.groups)
+            )
+            for half, scale, bias in zip(gate.halves(rows.x), weight_scales, biases, strict=True)
         )
         return gate(a, b)
 
-    def smoothed(
-        block: jax.Array, row_scales: jax.Array | None, groups: jax.Array | None
-    ) -> jax.Array:
-        z, factors = gated(block, row_scales, groups), _of_rows(tables.quant_scale, groups)
-        return z if factors is None else exact.multiply(z, factors)
+    def smoothed(rows: _Rows) -> jax.Array:
+        z, factors = gated(rows), _of_rows(tables.quant_scale, rows.groups)
+        return materialised(z if factors is None else exact.multiply(z, factors))
 
     def kernel(
-        block: jax.Array,
-        row_scales: jax.Array | None,
-        groups: jax.Array | None,
-        is_kept: jax.Array | None,
+        x: jax.Array, scales: jax.Array | None, groups: jax.Array | None, is_kept: jax.Array | None
     ) -> tuple[jax.Array, jax.Array | None]:
+        rows = _Rows(x, scales, groups)
+        results: tuple[jax.Array, jax.Array | None]
         if isinstance(scaling, GivenScales):
-            given = (_of_rows(table, groups) for table in tables[2:])
-            results = _with_given_scales(gated(block, row_scales, groups), scaling, *given), None
+            given = (_of_rows(table, rows.groups) for table in tables[2:])
+            results = _with_given_scales(gated(rows), scaling, *given), None
         else:
-            results = quantize_rows(scaling, smoothed, block, row_scales, groups)
+            results = quantize_copies(scaling, *for_two_passes(smoothed, rows))
         return jax.tree.map(functools.partial(zero_unless, is_kept), results)
 
     return map_row_blocks(kernel, split, x, row_scales, groups, rows_in_groups(sizes, x, split))

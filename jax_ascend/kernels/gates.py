@@ -14,7 +14,6 @@ from jax_ascend.kernels.row_blocks import map_row_blocks
 from jax_ascend.numerics import exact, exponential
 from jax_ascend.numerics.bits import from_bits, to_bits
 from jax_ascend.numerics.variation import SIGMOID
-from jax_ascend.numerics.xla_hints import opaque
 
 
 class Clipping(NamedTuple):
@@ -49,7 +48,7 @@ class Gate:
         if self.clipping:
             limit, slope, bias = self.clipping
             a, b = jnp.minimum(a, limit), jnp.maximum(jnp.minimum(b, limit), -limit)
-            b = exact.add(b, opaque(jnp.float32(bias), b))  # XLA would drop `+ 0`, and keep a -0.
+            b = exact.add(b, bias)
         return SIGMOID.vary(exact.multiply(exponential.gate(a, slope), b))
 
 

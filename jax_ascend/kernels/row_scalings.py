@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Literal
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -71,6 +72,14 @@ def quantize_rows(
     `produce` works element by element. It runs twice, so that its result is never stored.
     """
     copies = fresh_copies(operands)
-    factors = scaling.factors(*extremes(produce(*next(copies))))
+    return quantize_copies(scaling, produce(*next(copies)), produce(*next(copies)))
+
+
+def quantize_copies(
+    scaling: Scaling, x: jax.Array, x_again: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Takes each row's scale from `x`, and its codes from the equal array `x_again`."""
+    chex.assert_rank([x, x_again], 2)
+    factors = scaling.factors(*extremes(x))
     columns = jax.tree.map(lambda factor: factor[:, None], factors)
-    return scaling.encode(exact.widen(produce(*next(copies))), columns), factors.scale
+    return scaling.encode(exact.widen(x_again), columns), factors.scale

@@ -29,7 +29,6 @@ class Sorting(NamedTuple):
 
     @classmethod
     def of(cls, expert_ids: jax.Array, experts: range) -> "Sorting":
-        chex.assert_type(expert_ids, jnp.int32)
         keys = jnp.where(expert_ids < experts.start, experts.stop, expert_ids)
         keys, order = sort_positions(keys)
         firsts = jnp.arange(experts.start, experts.stop + 1, dtype=jnp.int32)
@@ -42,7 +41,7 @@ class Sorting(NamedTuple):
 
     def slots(self, capacity: int) -> jax.Array:
         """The first `capacity` positions of each expert in turn, with `NOWHERE` in spare slots."""
-        places = self.bounds[:-1, None] + jnp.arange(capacity, dtype=jnp.int32)
+        places = self.bounds[:-1, None] + jnp.arange(capacity, dtype=jnp.int32)[None]
         places = jnp.where(places < self.bounds[1:, None], places, NOWHERE)
         return take_rows(self.order, places.reshape(-1), fill=NOWHERE)
 
@@ -54,8 +53,15 @@ class Sorting(NamedTuple):
 
 
 def sort_positions(keys: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The flattened `keys` in stable ascending order, and the position that each came from."""
-    return lax.sort_key_val(keys.reshape(-1), jnp.arange(keys.size, dtype=jnp.int32))
+    """The flattened `keys` in stable ascending order, and the position that each came from.
+
+    Both go in one word, since a CPU sorts one array up to five times as fast as two.
+    """
+    chex.assert_type(keys, jnp.int32)
+    positions = jnp.arange(keys.size, dtype=jnp.int32)
+    with jax.enable_x64(True):
+        words = lax.sort(keys.reshape(-1).astype(jnp.int64) << 32 | positions.astype(jnp.int64))
+        return (words >> 32).astype(jnp.int32), words.astype(jnp.int32)
 
 
 def places_of(order: jax.Array, position_count: int) -> jax.Array:

@@ -28,6 +28,7 @@ from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.moe.routing import NOWHERE, Sorting, places_of, take_rows
+from jax_ascend.numerics.xla_hints import materialised
 from jax_ascend.ops.rules import init_routing as rules
 from jax_ascend.ops.rules import routing_modes as modes
 from jax_ascend.ops.rules.moe import check_chip, copied_rows
@@ -153,7 +154,7 @@ class _Routing:
             experts = take_rows(arrays.expert_idx.reshape(-1), positions) - self.experts.start
             return quantize(self.mode, take_rows(x, tokens), take_rows(scale, experts, fill=1))
         else:  # A token's copies are all alike, so it is quantised once.
-            per_token = quantize(self.mode, x, scale)
+            per_token = jax.tree.map(materialised, quantize(self.mode, x, scale))
         return jax.tree.map(lambda rows: take_rows(rows, tokens), per_token)
 
     def _counts(self, sorting: Sorting) -> jax.Array | None:

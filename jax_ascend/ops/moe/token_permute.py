@@ -1,6 +1,7 @@
 """`moe_token_permute`."""
 
 import jax
+import jax.numpy as jnp
 
 from jax_ascend.calling import Arguments, Operand, Out, Recipe, Result, dispatch, launch, operator
 from jax_ascend.calling.domains import picks_among
@@ -47,7 +48,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         return Recipe(results)
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array]:
-        _, order = sort_positions(arrays.indices)
+        _, order = sort_positions(arrays.indices.astype(jnp.float32).astype(jnp.int32))
         permuted = take_rows(arrays.tokens, order[:rows] // picks)
         return {"permuted_tokens": permuted, "sorted_indices": places_of(order, positions)}
 
@@ -67,7 +68,7 @@ def moe_token_permute(
 ) -> tuple[Out, Out]:
     """Copies each token once for each of its experts, and sorts the copies stably by expert.
 
-    From A2 on. A chip sorts the experts as float32, so it may order those past `2**24` otherwise.
+    From A2 on. The experts are compared as float32, so those past `2**24` can tie.
 
     Args:
       tokens: `[N, H]`, of a float type or int8.
@@ -79,7 +80,6 @@ def moe_token_permute(
     Returns:
       The rows, and the int32 row of each pick, `[N * K]`, which `moe_token_unpermute` takes.
 
-    >>> import jax.numpy as jnp
     >>> rows, places = moe_token_permute(jnp.array([[1.0], [2.0]]), jnp.array([[2, 0], [0, 1]]))
     >>> rows.tolist(), places.tolist()
     ([[1.0], [2.0], [2.0], [1.0]], [3, 0, 1, 2])
