@@ -70,7 +70,7 @@ _SOFTMAX_LIMITS = [
 
 def _grouped_samples(rows: int, width: int) -> list[Sample]:
     experts = width // 4
-    deepseek = {"group_count": 4, "k_group": 2, "group_select_mode": 1, "norm_type": 1}
+    deepseek: Arguments = {"group_count": 4, "k_group": 2, "group_select_mode": 1, "norm_type": 1}
     return [
         Sample(x=f32(rows, experts), k=3, bias=f32(experts), **deepseek, routed_scaling_factor=2.5),
         Sample("softmax", x=bf16(rows, experts), k=4, renorm=1, out_flag=True, soc=A2, slow=True),

@@ -35,7 +35,8 @@ def _samples(rows: int, width: int) -> list[Sample]:
 
 def _random(draw: Draw) -> Arguments:
     options = draw.some(min_scale=[20], row_block_size=[1, 64], col_block_size=[128, 64, 192])
-    targets = [{}, {"dst_type": E4M3}, {"dst_type": E5M2}, _HIFLOAT8 | {"dst_type_max": 56}]
+    hifloat8 = _HIFLOAT8 | {"dst_type_max": 56}
+    targets: list[Arguments] = [{}, {"dst_type": E4M3}, {"dst_type": E5M2}, hifloat8]
     return {"x": tensor(draw.choice(FLOATS), *draw.shape()[-3:]), **options, **draw.choice(targets)}
 
 
