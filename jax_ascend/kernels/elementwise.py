@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +21,7 @@ _MAX_DEVICE_SCALARS = 256
 
 
 def cast(x: jax.Array, dtype: str) -> jax.Array:
-    """aclnn's Cast, whose rounding the next cast does not undo."""
+    """aclnn's Cast. Unlike with `astype`, XLA cannot drop its rounding if a widening follows."""
     if x.dtype.name == dtype:
         return x
     if x.dtype.name in _HALVES or (dtype in _HALVES and x.dtype != jnp.float64):
@@ -31,6 +32,7 @@ def cast(x: jax.Array, dtype: str) -> jax.Array:
 
 
 def exp(x: jax.Array, result: str) -> jax.Array:
+    """The half types are computed in float32, and rounded once."""
     x = cast(x, "float32" if result in _HALVES else result)
     wide = exponential.exp(x) if x.dtype == jnp.float32 else jnp.exp(x)
     return cast(EXPONENTIAL.vary(wide), result)
@@ -38,6 +40,7 @@ def exp(x: jax.Array, result: str) -> jax.Array:
 
 def addcdiv(x: jax.Array, top: jax.Array, bottom: jax.Array, value: jax.Array) -> jax.Array:
     """`(top / bottom) * value + x` for tensors of one dtype. The chip fuses the last two steps."""
+    chex.assert_type([top, bottom], x.dtype)
     dtype = x.dtype.name
     x, top, bottom = jnp.broadcast_arrays(x, top, bottom)
     if dtype == "int64":
@@ -55,7 +58,7 @@ def host_scalar(value: Any, dtype: str) -> Any:
     elif not isinstance(value, float | int | complex):
         return value
     number = 0 if isinstance(value, complex) else value
-    key = repr(number), dtype  # The text keeps 1 from 1.0, and 0.0 from -0.0.
+    key = repr(number), dtype  # As text, 1 differs from 1.0, and 0.0 from -0.0.
     if (known := _device_scalars.get(key)) is not None:
         return known
     if isinstance(number, int) and not -(2**63) <= number < 2**63:
@@ -83,7 +86,8 @@ def _quotient_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
 
 def _round(x: jax.Array, dtype: str) -> jax.Array:
     if x.dtype == jnp.float64:
-        # An odd last bit marks the float32 as inexact, so the second rounding sees no false tie.
+        # Going through float32 would round twice. Making an inexact float32 odd keeps the second
+        # rounding from seeing a tie that the float64 does not have.
         near = exact.narrow(x, jnp.float32)
         error = jnp.abs(x) - jnp.abs(near.astype(x.dtype))
         inexact = to_bits(near) - (error < 0).astype(jnp.int32) | 1

@@ -80,8 +80,8 @@ def gated_to_mx(
     """The MX elements and scales of `gated`."""
 
     def kernel(block: jax.Array, is_kept: jax.Array | None) -> tuple[jax.Array, jax.Array]:
-        return quantizer.fused(
-            gate.halves(block), lambda _, a, b: zero_unless(is_kept, gate(a, b)), x.dtype
+        return quantizer.of_costly(
+            gate.halves(block), lambda a, b: zero_unless(is_kept, gate(a, b)), x.dtype
         )
 
     return map_row_blocks(kernel, split, x, rows_in_groups(sizes, x, split))

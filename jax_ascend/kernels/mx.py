@@ -49,56 +49,67 @@ class MxQuantizer:
 
     def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Returns the packed elements and the paired scales."""
-        return self._from_copies(x, next(fresh_copies(x)))
+        return self._of_copies(x, next(fresh_copies(x)))
+
+    def of_costly(
+        self, operands: Sequence[Any], produce: Callable[..., jax.Array], dtype: np.dtype
+    ) -> tuple[jax.Array, jax.Array]:
+        """Quantises the element-wise `produce(*operands)`, which a CPU stores once, in `dtype`."""
+
+        def values(operands: Sequence[Any]) -> jax.Array:
+            return materialised(exact.narrow(produce(*operands), dtype))
+
+        return self._of_copies(*for_two_passes(values, operands))
 
     def fused(
         self,
         operands: Sequence[Any],
         produce: Callable[..., jax.Array],
         dtype: np.dtype,
-        may_underflow: jax.Array | None = None,
+        may_underflow: jax.Array,
     ) -> tuple[jax.Array, jax.Array]:
-        """Quantises `produce(keeps_subnormals, *operands)`, rounded to `dtype`.
+        """Quantises `produce(keeps_subnormals, *operands)`, rounded to `dtype`, without storing it.
 
-        `produce` works element by element. If `may_underflow` is given, `keeps_subnormals` is set
-        in those rows, and the other rows must have no NaN. A CPU stores the rounded values once,
-        and other platforms store nothing.
+        `produce` works element by element. `keeps_subnormals` is set in rows that `may_underflow`,
+        and the other rows must have no NaN.
         """
+        copies = fresh_copies(operands)
+        first, again = next(copies), next(copies)
 
-        def values(operands: Sequence[Any]) -> jax.Array:
-            def rounded(keeps_subnormals: bool) -> jax.Array:
-                x = produce(keeps_subnormals, *operands)
-                may_be_nan = keeps_subnormals or may_underflow is None
-                return x if x.dtype == dtype else exact.narrow(x, dtype, may_be_nan)
+        def unrounded(columns: slice) -> jax.Array:
+            part = jax.tree.map(lambda operand: _slice_bits(operand, columns), first)
+            return branch_per_row(may_underflow, lambda keeps: produce(keeps, *part))
 
-            if may_underflow is None:
-                return materialised(rounded(False))
-            return branch_per_row(may_underflow, rounded)
+        def rounded(keeps_subnormals: bool) -> jax.Array:
+            values = produce(keeps_subnormals, *again)
+            return exact.narrow(values, dtype, may_be_nan=keeps_subnormals)
 
-        return self._from_copies(*for_two_passes(values, operands))
+        # Rounding keeps magnitudes in order, so the first pass rounds only the peaks.
+        peaks = self._peaks(unrounded, jax.tree.leaves(operands)[0].shape[1])
+        return self._quantize(exact.round_to(peaks, dtype), rounded, may_underflow)
 
-    def _from_copies(self, x: jax.Array, x_again: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Takes the scales from `x`, and the elements from the equal array `x_again`."""
-        chex.assert_equal_shape([x, x_again])
-        chex.assert_type([x, x_again], float)
-        _, length, *inner = x.shape
-        words = to_bits(x)  # Slicing bfloat16 itself would convert it to float32 and back.
-        peaks = jnp.concatenate(
-            [
-                peak(grouped(from_bits(words[:, start:stop], x.dtype), size), 2)
-                for start, stop, size in equal_runs(length, self.block_size)
-            ],
-            axis=1,
-        )
+    def _of_copies(self, x: jax.Array, again: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Takes the scales from `x`, and the elements from the equal array `again`."""
+        chex.assert_type(x, float)
+        peaks = self._peaks(lambda columns: _slice_bits(x, columns), x.shape[1])
+        return self._quantize(peaks, lambda is_general: again, may_underflow=False)
+
+    def _peaks(self, values: Callable[[slice], jax.Array], length: int) -> jax.Array:
+        runs = equal_runs(length, self.block_size)
+        parts = [peak(grouped(values(slice(start, stop)), size), 2) for start, stop, size in runs]
+        return jnp.concatenate(parts, 1)
+
+    def _quantize(
+        self, peaks: jax.Array, values: Callable[[bool], jax.Array], may_underflow: jax.Array | bool
+    ) -> tuple[jax.Array, jax.Array]:
         scales = materialised(self.rule.codes(peaks))
         # Zeros get the same codes under any usual scale, so padding needs no special treatment.
         usual_scales = materialised(jnp.where(to_bits(peaks) == 0, np.uint8(BIAS), scales))
 
         def codes(is_general: bool) -> jax.Array:
-            run, run_scales = scale_runs(
-                scales if is_general else usual_scales, length, self.block_size
-            )
-            runs = grouped(x_again, run)
+            x, own_scales = values(is_general), scales if is_general else usual_scales
+            run, run_scales = scale_runs(own_scales, x.shape[1], self.block_size)
+            runs = grouped(x, run)
 
             def by_runs() -> jax.Array:
                 return self._encode(runs, run_scales, is_general)
@@ -106,20 +117,20 @@ class MxQuantizer:
             def by_elements() -> jax.Array:
                 """A GPU would store the values, if it had to reshape them on their way here."""
                 spread = jnp.broadcast_to(run_scales, runs.shape).reshape(x.shape)
-                return self._encode(x_again, spread, is_general).reshape(runs.shape)
+                return self._encode(x, spread, is_general).reshape(runs.shape)
 
             return by_platform(by_runs, by_elements) if is_general else by_runs()
 
-        def packed(codes: jax.Array) -> jax.Array:
-            return packing.pack(codes, self.dtype).reshape(*x.shape[:-1], -1)
+        def merged(runs: jax.Array) -> jax.Array:
+            return runs.reshape(len(runs), -1, *runs.shape[3:])
 
-        is_rare = has_unusual_scale(usual_scales)
+        is_rare = has_unusual_scale(usual_scales) | may_underflow
         if variation.skips_last_cast():
-            y = codes(True).reshape(x.shape)
-        elif inner:  # If there is a single row, XLA cannot fuse the packing into the branch.
-            y = packed(branch_per_row(is_rare, codes))
+            y = merged(codes(True))
+        elif peaks.ndim > 2:  # If there is a single row, XLA cannot fuse packing into the branch.
+            y = merged(packing.pack(branch_per_row(is_rare, codes), self.dtype))
         else:
-            y = branch_per_row(is_rare, lambda is_general: packed(codes(is_general)))
+            y = branch_per_row(is_rare, lambda rare: merged(packing.pack(codes(rare), self.dtype)))
         return y, pair_scales(scales, 1)
 
     def _encode(self, x: jax.Array, scales: jax.Array, is_general: bool) -> jax.Array:
@@ -127,7 +138,7 @@ class MxQuantizer:
         words = to_bits(x if x.dtype == jnp.bfloat16 else exact.widen(x))
         scales, places = scales.astype(words.dtype), fraction_bits_of(words)
         magnitude, sign = words & np.iinfo(words.dtype).max, words
-        # Scaling is an addition to the exponent field, which flushes nothing.
+        # Scaling adds to the exponent field, since a multiplication would flush subnormals.
         scaled = magnitude + (BIAS - scales << places)
         if is_general:
             # That addition gave zeros and subnormals a leading 1, worth `one`. The true value is
@@ -146,6 +157,11 @@ class MxQuantizer:
             return float_of(scaled | sign & np.iinfo(words.dtype).min)
         sign = (sign >> 8 * words.dtype.itemsize - 16).astype(jnp.int16)
         return MX_ELEMENTS[self.dtype].encode_parts(top_half(scaled), sign, self.round_mode)
+
+
+def _slice_bits(x: jax.Array, columns: slice) -> jax.Array:
+    """XLA would slice bfloat16 itself by converting it to float32 and back."""
+    return from_bits(to_bits(x)[:, columns], x.dtype)
 
 
 def _largest_to_underflow(scales: jax.Array) -> jax.Array:

@@ -1,5 +1,6 @@
 """MX elements times their scales."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,28 +10,30 @@ from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.mx_blocks import BLOCK_SIZE, grouped, has_unusual_scale, scale_runs
 from jax_ascend.kernels.mx_scales import flatten_scales
 from jax_ascend.numerics import exact, packing, subnormals, variation
-from jax_ascend.numerics.bits import (
-    from_bits,
-    to_bits,
-)
+from jax_ascend.numerics.bits import from_bits, to_bits
 from jax_ascend.numerics.codecs import MX_SCALE
-from jax_ascend.numerics.xla_hints import branch_per_row
+from jax_ascend.numerics.xla_hints import branch_per_row, materialised
 
 
 def dequantize(x: jax.Array, paired_scales: jax.Array, source: str, target: str) -> jax.Array:
     """Dequantises a block of rows, with the chip's treatment of overflow, NaN and -0."""
     length, dtype = x.shape[1] * DTYPES[source].per_word, jnp.dtype(target)
+    chex.assert_type(x, DTYPES[source].storage)
+    chex.assert_shape(paired_scales, (len(x), ceil_div(length, 2 * BLOCK_SIZE), 2))
     flat = flatten_scales(paired_scales.view(jnp.uint8), 1)[:, : ceil_div(length, BLOCK_SIZE)]
 
     def values(keeps_subnormals: bool) -> jax.Array:
-        run, scales = scale_runs(flat, length, BLOCK_SIZE, keeps_subnormals)
+        # If both sides of the branch shared a load, the loop would not be vectorised.
+        own_scales = materialised(flat) if keeps_subnormals else flat
+        run, scales = scale_runs(own_scales, length, BLOCK_SIZE)
         elements = grouped(packing.values(x, source), run)
         product = subnormals.arithmetic(keeps_subnormals).multiply(
             elements, MX_SCALE.decode(scales)
         )
         if variation.skips_last_cast():
             return product.reshape(len(x), length)
-        if target == "bfloat16" and not keeps_subnormals:  # A normal product has bits to spare.
+        if target == "bfloat16" and not keeps_subnormals:
+            # A normal product has at most four significant bits, so it needs no rounding.
             y = from_bits(to_bits(product) >> 16, dtype)
         else:
             y = exact.narrow(product, dtype)

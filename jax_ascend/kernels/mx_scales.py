@@ -11,6 +11,7 @@ import functools
 from collections.abc import Callable
 from typing import Literal
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -33,12 +34,14 @@ class ScaleRule:
     """Thresholds on the float32 bits of a block's largest magnitude."""
 
     rebias: int  # Adding it puts the scale's code in the exponent field.
-    first_above_zero: int
-    first_invalid: int
+    first_above_zero: int  # The smallest magnitude whose code is not 0.
+    first_invalid: int  # The smallest magnitude whose code is NaN.
     zero_code_clears: bool  # Whether code 0 turns the block's elements into zeros.
-    lower_bound: int = 0
+    lower_bound: int = 0  # Smaller magnitudes, other than 0, count as this one.
 
     def codes(self, peak: jax.Array) -> jax.Array:
+        """The uint8 E8M0 code for each block's largest magnitude."""
+        chex.assert_type(peak, jnp.float32)
         bits = to_bits(peak)
         bounded = jnp.maximum(bits, self.lower_bound)
         code = jnp.maximum((bounded + self.rebias) >> FRACTION_BITS, 1)
@@ -83,7 +86,7 @@ def _ratio_rule(max_value: float, rounds_subnormals_up: bool) -> ScaleRule:
     reciprocal = float(np.float32(1) / np.float32(max_value))
 
     def code(bits: int) -> int:
-        # The float64 product is exact, and rounding it by hand is safe from a flushing FPU.
+        # The float64 product is exact. Subnormals are rounded by hand, in case this thread flushes.
         exponent, fraction = divmod(bits, MIN_NORMAL)
         peak = (fraction + MIN_NORMAL * (exponent > 0)) * 2.0 ** (max(exponent, 1) - 150)
         ratio = peak * reciprocal

@@ -7,6 +7,7 @@ is a blend of two contiguous windows of the input, from before and after the sea
 import functools
 import math
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -22,6 +23,7 @@ _SHORTEST_WINDOW, _LONGEST_WINDOW = 32, 2**15
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def roll(x: jax.Array, shifts: tuple[int, ...]) -> jax.Array:
     """Rolls the leading axes by `shifts[:-1]`, and all later ones as one by `shifts[-1]`."""
+    chex.assert_scalar_in(len(shifts), 1, max(x.ndim, 1))
     if x.dtype == jnp.bool_:
         return roll(x.astype(jnp.int8), shifts).astype(x.dtype)
     plain = functools.partial(_plain_roll, shifts=shifts)
@@ -56,7 +58,7 @@ def _window(x: jax.Array) -> int:
 
 
 def _blend_windows(x: jax.Array, shifts: tuple[int, ...]) -> jax.Array:
-    """A *line* is the run of elements that `shifts[-1]` moves round."""
+    """Below, a line is a run of elements within which `shifts[-1]` rolls."""
     *outer_shifts, shift = shifts
     outer, size, flat = x.shape[: len(outer_shifts)], _window(x), x.reshape(-1)
     lines = math.prod(outer)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import chex
 import jax
 
 from jax_ascend.core.sharding import may_be_sharded
@@ -20,6 +21,7 @@ def map_row_blocks(
     """
     assert arrays[0] is not None
     leading = arrays[0].shape[: arrays[0].ndim - row_rank]
+    chex.assert_tree_shape_prefix(arrays, leading)
     blocks: tuple[int, ...]
     if may_be_sharded(arrays[0]):
         # Merging rows could move them between devices. A single row is on one device and one core.

@@ -55,13 +55,15 @@ def words_of(x: ArrayLike, like: jax.Array) -> jax.Array:
 
 
 def fraction_bits_of(words: jax.Array) -> int:
+    """23 for the int32 bits of a float32, and 7 for the int16 bits of a bfloat16."""
     return 8 * words.dtype.itemsize - 9
 
 
 def top_half(bits: jax.Array) -> jax.Array:
-    """The int16 bits of a bfloat16 that rounds to 5 fraction bits or fewer as the float32 does.
+    """Shortens float32 bits to those of a bfloat16, of which an instruction handles twice as many.
 
-    Its last bit records whether any was lost. Narrow words go twice as many to an instruction.
+    The last bit is set if any lower one was. Rounding the result to 5 fraction bits or fewer
+    therefore gives the same as rounding the float32.
     """
     if bits.dtype == jnp.int16:
         return bits
@@ -74,5 +76,5 @@ def shift_to_nearest_even(bits: jax.Array, places: int) -> jax.Array:
 
 
 def choose(condition: jax.Array, chosen: jax.Array, other: jax.Array) -> jax.Array:
-    """`where` on the bits, which no float unit can flush."""
+    """`where` on the bits, so that a subnormal is not flushed to zero."""
     return from_bits(jnp.where(condition, to_bits(chosen), to_bits(other)), chosen.dtype)

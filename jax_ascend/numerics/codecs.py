@@ -68,7 +68,7 @@ class Minifloat:
         return ((unrounded + increment | sign_bit) >> 8).astype(jnp.int16)
 
     def decode(self, codes: jax.Array) -> jax.Array:
-        """Each format is float16 with shorter fields and another bias, subnormals included."""
+        """Moves the fields into a float16, subnormals included, and then corrects the bias."""
         codes = codes.astype(jnp.int16)
         sign_bit, spare = 1 << self.bits - 1, 10 - self.fraction_bits
         half = (codes & sign_bit - 1) << spare
@@ -127,7 +127,7 @@ def _hifloat8_values() -> np.ndarray:
 
 def nearest_integer(x: jax.Array, *limits: int) -> jax.Array:
     """Rounds ties to even, and clips to `limits` if given. Without them `x` must be below 2**22."""
-    anchor = 1.5 * MIN_NORMAL  # Its last place is 1.
+    anchor = 1.5 * MIN_NORMAL  # Floats of this size are 1 apart, so adding it rounds.
     total, zero = to_bits(x + anchor), bits_of(anchor)
     return (jnp.clip(total, *(zero + limit for limit in limits)) if limits else total) - zero
 
@@ -156,7 +156,7 @@ class Integer:
         if self.bits == 32:
             return jnp.rint(from_bits(bits)).astype(jnp.int32)  # XLA's conversion saturates.
         if round_mode == "round":
-            bits |= 1  # Moves a tie outwards, and nothing else across a boundary.
+            bits |= 1  # Moves a tie away from zero, and changes no other result.
         return nearest_integer(from_bits(bits), self.min_value, self.max_value)
 
     def decode(self, codes: jax.Array) -> jax.Array:
@@ -177,7 +177,7 @@ class PowerOfTwo:
     round_modes = ("round", "floor")
 
     def encode(self, x: jax.Array, round_mode: str = "round") -> jax.Array:
-        """Unlike the element types, it has a code for what it cannot hold."""
+        """NaN and negative values give code 255, where the element types would give 0."""
         bits = to_bits(x)
         half = jnp.where(bits < MIN_NORMAL, MIN_NORMAL >> 2, MIN_NORMAL >> 1)
         rounded = jnp.minimum(bits, bits_of(self.max_value)) + (

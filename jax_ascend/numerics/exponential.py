@@ -31,7 +31,7 @@ def exp(x: jax.Array) -> jax.Array:
     """
     chex.assert_type(x, jnp.float32)
     x = opaque(x)  # XLA would merge a constant factor or term of `x` with those below.
-    # x = n * ln(2) + r. The last place of the anchor is 1, so adding it rounds to an integer.
+    # x = n * ln(2) + r. Floats as large as the anchor are 1 apart, so adding it rounds.
     anchor = 1.5 * MIN_NORMAL
     anchored = opaque(_product(x, _LOG2_E) + anchor)
     n = anchored - anchor

@@ -3,6 +3,7 @@
 Four-bit codes are packed along the last axis, with the first element in the lowest bits.
 """
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -41,6 +42,7 @@ def unpack(storage: jax.Array, dtype: str, axis: int = -1) -> jax.Array:
 
 def cast(x: jax.Array, dtype: str, round_mode: str | None = None) -> jax.Array:
     """Ascend's saturating cast of float32 values, as storage."""
+    chex.assert_type(x, jnp.float32)
     if variation.skips_last_cast():
         return x
     codec = CODECS[dtype]

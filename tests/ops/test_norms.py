@@ -16,7 +16,6 @@ from support import (
     finish,
     normal,
     planted,
-    shaped,
     start_python,
 )
 
@@ -60,13 +59,6 @@ def test_subnormal_and_huge_weights_together():
     gamma, beta = ((normal(256, F32, seed) * sizes).astype(BF16) for seed in (2, 3))
     options = {"dst_type": E5M2, "scale_alg": 1, "output_rstd": True}
     assert_matches_oracle(FLAGSHIP, x1, x2, gamma, beta=beta, **options)
-
-
-def test_the_flagship_stores_one_16_bit_temporary_and_little_else():
-    x, row = shaped(BF16, 2047, 4304), shaped(BF16, 4304)
-    fused = jax.jit(lambda x1, x2, gamma: getattr(ja, FLAGSHIP)(x1, x2, gamma, beta=-gamma))
-    memory = fused.lower(x, x, row).compile().memory_analysis()
-    assert memory.temp_size_in_bytes < 1.1 * 2 * x.size
 
 
 def test_the_flagship_normalises_the_unrounded_sum():

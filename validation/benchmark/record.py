@@ -40,6 +40,7 @@ def save(tables: Mapping[str, list[Row]], settings: Settings, folder: Path = FOL
     rounded = {name: [_rounded(row) for row in rows] for name, rows in tables.items()}
     record = Record(hardware(), setting(settings), (earlier.tables if earlier else {}) | rounded)
     text = json.dumps(record._asdict(), indent=1, ensure_ascii=False)
+    folder.mkdir(exist_ok=True)
     (folder / f"jax-{jax.__version__}.json").write_text(f"{text}\n", "utf-8")
 
 

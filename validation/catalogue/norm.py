@@ -135,12 +135,12 @@ _QUANTISED_LIMITS = [
 
 
 def _mx_samples(rows: int, width: int) -> list[Sample]:
-    return [Sample(**_mx(bf16(rows, width), bf16(width)), output_rstd=True)]
+    return [Sample(**_mx(bf16(rows, width), bf16(width)), output_rstd=True, lean=True)]
 
 
 def _added_mx_samples(rows: int, width: int) -> list[Sample]:
     call = _added(bf16(rows, width), bf16(width), dst_type=E4M3)
-    return [Sample(**call), Sample("shifted", **call, beta=bf16(width), slow=True)]
+    return [Sample(**call), Sample("shifted", **call, beta=bf16(width), lean=True, slow=True)]
 
 
 def _random_mx(form: Form, draw: Draw) -> Arguments:
