@@ -31,7 +31,7 @@ def layer(inputs=160, outputs=24, dtype=BF16, batch=(2, 3)):
         ("bf16", A2, BF16, 0.003),
         ("w8a8", A2, BF16, 0.012),
         ("mxfp4", A5, BF16, 0.2),
-        ("w8a16", A2, BF16, 0.009),
+        pytest.param("w8a16", A2, BF16, 0.009, marks=slow),
         pytest.param("w8a8", INFERENCE, F16, 0.012, marks=slow),
         pytest.param("w4a4", A2, BF16, 0.2, marks=slow),
         pytest.param("w8a8", A5, F16, 0.012, marks=slow),
@@ -89,13 +89,15 @@ def test_a_quantized_array_serves_as_weights(name, format, options):
     assert first.shape == (131, 24)
 
 
-@pytest.mark.parametrize("name", ["w4a4", pytest.param("w4a8-mx", marks=slow)])
+@slow
+@pytest.mark.parametrize("name", ["w4a4", "w4a8-mx"])
 def test_packed_schemes_pad_k_with_zeros(name):
     x, w, bias = layer(inputs=13, batch=(4,))
     want = serving.linear(name, np.pad(x, [(0, 0), (0, 3)]), np.pad(w, [(0, 3), (0, 0)]), bias, A5)
     assert_same_result(name, nn.linear(x, w, name, bias=bias), want)
 
 
+@slow
 def test_stacked_weights_keep_their_size_and_can_be_scanned():
     x, w = normal((4, 32)), normal((3, 32, 32), scale=0.2)
 

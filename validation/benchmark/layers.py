@@ -56,8 +56,8 @@ def _qwix(scheme: str, x: jax.Array, w: jax.Array, prepared: bool) -> Contender:
 def _row(scheme: str, rows: int, prepared: bool, settings: Settings) -> Row:
     size = max(settings.shape[1] // 64 * 32, 32)
     x, w = data(rows, size), data(size, size, seed=1)
-    weights = nn.prepare(w, scheme) if prepared else w
-    stored = (weights.weight, weights.scale) if isinstance(weights, nn.Weights) else w
+    weights: Any = nn.prepare(w, scheme) if prepared else w
+    stored = (weights.weight, weights.scale) if prepared else w
     contenders = {
         OURS: bare(nn.linear, x, weights, scheme),
         _CALLS: jitted(functools.partial(_calls, scheme), x, stored),

@@ -28,7 +28,7 @@ class Weights(abc.ABC):
     experts. Each subclass is one linear method.
 
     Attributes:
-      weight: `[..., K, N]`, with 4-bit types packed. Unquantised, it is `[..., N, K]`.
+      weight: `[..., K, N]`, with 4-bit types packed. `Unquantized` keeps `[..., N, K]`.
       scale: the weight's scales, if any.
       bias: the layer's bias, if any.
       scheme: the scheme, with its `dtype` settled.
