@@ -19,6 +19,7 @@ import jax
 from jax.experimental import topologies
 
 from jax_ascend.core.display import table
+from jax_ascend.core.dtypes import keeping_64_bits
 from validation.benchmark import jobs
 from validation.catalogue import calls
 
@@ -112,7 +113,8 @@ def main() -> None:
     rows, faults = [], []
     for case in cases:
         try:
-            kernels, traffic, temporaries = count(*case.job)
+            with keeping_64_bits(*(array.dtype for array in jax.tree.leaves(case.job[1:]))):
+                kernels, traffic, temporaries = count(*case.job)
         except jax.errors.JaxRuntimeError as error:
             faults.append(f"{case.name} does not compile: {error}")
             continue

@@ -10,16 +10,14 @@ from validation.benchmark.section import FLOOR, OVER_FLOOR, Row, Section, Settin
 from validation.benchmark.timing import compile_cold, jitted, race
 
 # Each stands for a loop that no other section times.
-_QUICK = {
-    *("int4", "e4m3", "asymmetric", "MoE", "perchannel", "ascend910b"),
-    *("float32", "axis 0", "dequantise FP8", "int8 codes"),
-}
+_QUICK = ("int4", "e4m3", "MoE", "perchannel", "axis 0", "dequantise FP8")
 
 
-def _families(shape: tuple[int, int]) -> dict[str, dict[str, Job]]:
+def _families(settings: Settings) -> dict[str, dict[str, Job]]:
+    shape = settings.shape
     x, other, gamma = data(*shape), data(*shape, seed=1), data(shape[1], seed=2)
     half, ends = data(*shape, dtype=jnp.float16), jnp.arange(1, 9) * (shape[0] // 8)
-    shapes = ((2047, 4304), (65536, 128), (8, 1048576))
+    shapes = () if settings.quick else ((2047, 4304), (65536, 128), (8, 1048576))
     odd = {f"{rows} x {width}": data(rows, width) for rows, width in shapes}
     quant, mx = ja.dynamic_quant, ja.dynamic_mx_quant
     return {
@@ -59,8 +57,10 @@ def _families(shape: tuple[int, int]) -> dict[str, dict[str, Job]]:
 def _measure(settings: Settings) -> list[Row]:
     rows: list[Row] = []
     floor = floor_of(INT8, (None, data(*settings.shape)))
-    for family, jobs in _families(settings.shape).items():
+    for family, jobs in _families(settings).items():
         jobs = {name: job for name, job in jobs.items() if not settings.quick or name in _QUICK}
+        if not jobs:
+            continue
         built = {name: compile_cold(*job) for name, job in jobs.items()}
         contenders = {name: build.contender for name, build in built.items()}
         times = race({FLOOR: jitted(*floor), **contenders}, settings.rounds)

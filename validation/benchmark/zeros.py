@@ -2,7 +2,7 @@
 
 import jax
 
-from validation.benchmark.jobs import headline_jobs
+from validation.benchmark.jobs import FUSED8, MXFP4, headline_jobs
 from validation.benchmark.section import Row, Section, Settings
 from validation.benchmark.timing import bare, race
 
@@ -15,6 +15,8 @@ _PADDINGS = {
 def _measure(settings: Settings) -> list[Row]:
     rows: list[Row] = []
     for name, (function, *arrays) in headline_jobs(settings.shape).items():
+        if settings.quick and name in (MXFP4, FUSED8):  # They share their branches with the others.
+            continue
         compiled = jax.jit(function)
         contenders = {"plain": bare(compiled, *arrays)}
         for column, pad in _PADDINGS.items():
