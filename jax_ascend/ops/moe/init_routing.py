@@ -22,13 +22,13 @@ from jax_ascend.calling import (
     operator,
 )
 from jax_ascend.calling.domains import exponent_codes, picks_among
+from jax_ascend.calling.sealing import sealed
 from jax_ascend.core.checks import Shape
 from jax_ascend.core.dtypes import E8M0, count_dtype
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.moe.routing import NOWHERE, Sorting, places_of, take_rows
-from jax_ascend.numerics.xla_hints import materialised
 from jax_ascend.ops.rules import init_routing as rules
 from jax_ascend.ops.rules import routing_modes as modes
 from jax_ascend.ops.rules.moe import check_chip, copied_rows
@@ -139,7 +139,8 @@ class _Routing:
         """The codes and scales at `positions`, with zeros for `NOWHERE`."""
         x, scale, tokens = arrays.x, arrays.scale, positions // max(self.picks, 1)
 
-        def quantize(mode: modes.Mode, x: jax.Array, scale: jax.Array | None) -> modes.Quantized:
+        def quantize(mode: modes.Mode, rows: tuple[jax.Array, jax.Array | None]) -> modes.Quantized:
+            x, scale = rows
             if x.size == 0:
                 specs = [result.spec for result in mode.results(*x.shape)]
                 codes, scales = (jnp.zeros(spec.shape, spec.storage_dtype) for spec in specs)
@@ -152,9 +153,10 @@ class _Routing:
             per_token = x, scale.view(jnp.uint8) if is_e8m0 else scale
         elif self.args.quant_mode == modes.DYNAMIC_INT8 and scale is not None and len(scale) > 1:
             experts = take_rows(arrays.expert_idx.reshape(-1), positions) - self.experts.start
-            return quantize(self.mode, take_rows(x, tokens), take_rows(scale, experts, fill=1))
-        else:  # A token's copies are all alike, so it is quantised once.
-            per_token = jax.tree.map(materialised, quantize(self.mode, x, scale))
+            return quantize(self.mode, (take_rows(x, tokens), take_rows(scale, experts, fill=1)))
+        else:
+            # A token's copies are all alike. Unsealed, XLA would quantise each in the gather.
+            per_token = sealed(functools.partial(quantize, self.mode))((x, scale))
         return jax.tree.map(lambda rows: take_rows(rows, tokens), per_token)
 
     def _counts(self, sorting: Sorting) -> jax.Array | None:
