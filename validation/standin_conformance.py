@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from jax_ascend.calling import OPERATORS, Kind
-from jax_ascend.core.dtypes import DTYPES, TORCH_NPU_BASE, dtype_name
+from jax_ascend.core.dtypes import DTYPES, FP4, TORCH_NPU_BASE, dtype_name
 from jax_ascend.core.storage_formats import FORMAT_CODES, TILED_FORMATS, format_name, storage_shape
 from jax_ascend.torch_npu import install
 from validation.cases import Case, CaseTensor, load_cases
@@ -27,6 +27,7 @@ from validation.oracle.dtypes import Array, numpy_dtype
 
 _INTEGER_DIVISION = "torch refuses to divide integers without `out=`, so it was given one"
 _TILED_BYTES = "torch cannot read tiled storage, so the values and the format label were compared"
+_PACKED_ROWS = "torch tells how an operand is packed by its strides, so it got a transposed view"
 
 
 def run_case(case: Case) -> Outcome:
@@ -52,7 +53,19 @@ def adaptation(case: Case) -> str | None:
     if case.op == "addcdiv" and given.get("out") is None:
         are_integers = all(given[name].dtype.kind in "iub" for name in ("tensor1", "tensor2"))
         return _INTEGER_DIVISION if are_integers else None
-    return None
+    return _PACKED_ROWS if _packed_along_rows(case) else None
+
+
+def _packed_along_rows(case: Case) -> dict[str, str]:
+    """The operands of `quant_matmul` that are given plain but packed so, with their scales."""
+    if case.op != "quant_matmul" or not case.outputs or not case.outputs[0]:
+        return {}
+    given, (m, n) = _by_name(case), case.outputs[0].shape[-2:]
+    x1, x2 = given["x1"], given["x2"]
+    is_packed = x2.dtype == np.int32 or dtype_name(given.get("x2_dtype") or "") in FP4
+    found = {"x1": "pertoken_scale"} if x1.shape[-2] != m else {}
+    found |= {"x2": "scale"} if is_packed and x2.shape[-1] == n else {}
+    return {name: scale for name, scale in found.items() if given[name].strides is None}
 
 
 def to_npu(tensor: CaseTensor) -> Any:
@@ -92,6 +105,10 @@ def _check(case: Case) -> str | None:
     given = {name: _spelled(parameters[name].kind, value) for name, value in _by_name(case).items()}
     if case.op == "format_cast":
         return _format_cast_mismatch(case, given["x"], given["format"])
+    for operand, scale in _packed_along_rows(case).items():
+        given[operand] = given[operand].mT.contiguous().mT
+        if given[scale].element_size() == 1:  # An MX scale must lie as its operand does.
+            given[scale] = given[scale].transpose(-3, -2).contiguous().transpose(-3, -2)
     if given.pop("output_rstd", False):
         for name in given.keys() & {"x", "x1", "x2"}:
             given[name].requires_grad_()

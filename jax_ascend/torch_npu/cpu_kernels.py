@@ -129,6 +129,8 @@ def _run_on_copies(op: Op, /, *args: Any, **kwargs: Any) -> Any:
 
 def _can_swap_data(tensor: torch.Tensor, source: torch.Tensor) -> bool:
     """Allows `tensor.data = source` across the two devices, which `Module.to` relies on."""
+    if type(tensor) is type(source) and tensor.device == source.device:
+        return True
     return all(
         each.layout == torch.strided
         and not (each.is_quantized or each.is_nested)
