@@ -60,7 +60,7 @@ def run(kind):
     return layer, x, weight, to_numpy(x), to_numpy(y)
 
 
-@pytest.mark.parametrize("soc", ["ascend910b", "ascend950"])
+@pytest.mark.parametrize("soc", ["ascend910b", pytest.param("ascend950", marks=pytest.mark.slow)])
 def test_int8_linear(soc):
     install(soc)
     layer, _, weight, x, y = run(Int8Linear)
@@ -71,6 +71,7 @@ def test_int8_linear(soc):
     assert y.tobytes() == expected.tobytes()
 
 
+@pytest.mark.slow
 def test_mxfp8_linear():
     layer, on_device, weight, x, y = run(Mxfp8Linear)
     (w, s), (q, p) = (ja.dynamic_mx_quant(each, dst_type="e4m3") for each in (weight, x))
@@ -87,6 +88,7 @@ def test_mxfp8_linear():
         layer(on_device)
 
 
+@pytest.mark.slow
 def test_experts_as_a_serving_stack_calls_them():
     install("ascend910b")
     x, ids = torch.randn(3, 32).half().npu(), torch.tensor([[2, 0], [2, 3], [0, 2]]).int().npu()

@@ -86,6 +86,7 @@ def test_torchs_fp4_dtype_is_not_mistaken_for_uint8():
         torch_npu.npu_anti_mx_quant(x, x, src_type=296)
 
 
+@pytest.mark.slow
 def test_int4_packing_and_its_strides():
     x, weight = torch.randint(-8, 8, (2, 16)).int(), torch.randint(-8, 8, (16, 8)).int()
     pack = torch_npu.npu_convert_weight_to_int4pack
