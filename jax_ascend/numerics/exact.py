@@ -85,10 +85,19 @@ def divide(a: ArrayLike, b: ArrayLike) -> jax.Array:
         # A divisor that is a constant or a broadcast would become a reciprocal.
         return a / opaque(b, a)
 
+    def in_float64(a: jax.Array, b: jax.Array) -> jax.Array:
+        # A float32 quotient survives the second rounding. XLA would not fuse `corrected.divide`.
+        top, bottom = corrected.flush(a), corrected.flush(opaque(b, a))
+        with jax.enable_x64(True):
+            quotient = (top.astype(jnp.float64) / bottom.astype(jnp.float64)).astype(jnp.float32)
+        return corrected.flush(quotient)
+
     if getattr(a, "dtype", None) == jnp.float64:  # No platform approximates this one.
         return opaque(on_cpu(jnp.asarray(a), jnp.asarray(b)))
     operands = jnp.broadcast_arrays(*_float32(a, b))
-    return opaque(by_platform(on_cpu, corrected.divide, *operands))
+    return opaque(
+        lax.platform_dependent(*operands, cpu=on_cpu, cuda=in_float64, default=corrected.divide)
+    )
 
 
 @jax.jit
