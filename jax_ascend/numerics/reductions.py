@@ -27,14 +27,17 @@ TINY = 2.0**-63
 
 def extremes(x: jax.Array, axes: Iterable[int] = (-1,)) -> tuple[jax.Array, jax.Array]:
     """The float32 maximum and minimum over `axes`. Both are NaN if any element is."""
-    keys = _flip_negatives(to_bits(x))
     axes = [axis % x.ndim for axis in axes]
     is_down_columns = axes == [x.ndim - 2] and x.shape[-2] > _LONGEST_FUSED
-    if is_down_columns and not may_be_sharded(x):
-        ends = by_platform(_column_extremes, lambda keys: integer_extremes(keys, axes), keys)
-    else:
-        ends = integer_extremes(keys, axes)
-    high, low = (widen(from_bits(_flip_negatives(end), x.dtype)) for end in ends)
+    in_bands = is_down_columns and not may_be_sharded(x)
+
+    def on_cpu(bits: jax.Array) -> list[jax.Array]:
+        keys = _flip_negatives(bits)
+        ends = _column_extremes(keys) if in_bands else integer_extremes(keys, axes)
+        return list(map(_flip_negatives, ends))
+
+    ends = by_platform(on_cpu, lambda bits: _extremes_of_bits(bits, axes), to_bits(x))
+    high, low = (widen(from_bits(end, x.dtype)) for end in ends)
     has_nan = jnp.maximum(magnitude_bits(high), magnitude_bits(low)) > INFINITY
     nan = to_bits(np.float32(np.nan))
     high, low = (from_bits(jnp.where(has_nan, nan, to_bits(end))) for end in (high, low))
@@ -48,6 +51,21 @@ def integer_extremes(keys: jax.Array, axes: Sequence[int]) -> tuple[jax.Array, j
         (keys, keys),
         (word(limits.min), word(limits.max)),
         lambda a, b: (lax.max(a[0], b[0]), lax.min(a[1], b[1])),
+        list(axes),
+    )
+
+
+def _extremes_of_bits(bits: jax.Array, axes: Sequence[int]) -> list[jax.Array]:
+    """Orders the bits inside the reduction, since a GPU would store keys that are made outside."""
+
+    def pick(operation: Callable[..., jax.Array], a: jax.Array, b: jax.Array) -> jax.Array:
+        return _flip_negatives(operation(_flip_negatives(a), _flip_negatives(b)))
+
+    word = bits.dtype.type
+    return lax.reduce(
+        [bits, bits],
+        [word(-1), word(np.iinfo(word).max)],
+        lambda a, b: [pick(lax.max, a[0], b[0]), pick(lax.min, a[1], b[1])],
         list(axes),
     )
 

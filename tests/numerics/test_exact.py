@@ -119,7 +119,16 @@ def test_the_corrected_quotient_is_the_cpu_quotient_at_the_ends_of_the_range():
         assert_same(corrected.divide(a, b), jax.jit(exact.divide)(a, b))
 
 
-@pytest.mark.parametrize(("platform", "is_corrected"), [("cpu", 0), ("cuda", 1), ("tpu", 1)])
-def test_the_remedy_is_chosen_when_lowering(platform, is_corrected):
-    lowered = jax.jit(exact.divide).trace(A, B).lower(lowering_platforms=(platform,))
-    assert ("stablehlo.shift_left" in lowered.as_text()) == is_corrected
+@pytest.mark.parametrize(
+    ("platform", "remedy"), [("cpu", []), ("cuda", ["xf64"]), ("tpu", ["shift_left"])]
+)
+def test_the_remedy_is_chosen_when_lowering(platform, remedy):
+    text = jax.jit(exact.divide).trace(A, B).lower(lowering_platforms=(platform,)).as_text()
+    assert [sign for sign in ("xf64", "shift_left") if sign in text] == remedy
+
+
+def test_a_gpu_quotient_is_rounded_correctly():
+    a, b = random_floats(3), random_floats(4)
+    anywhere = [jax.export.DisabledSafetyCheck.platform()]
+    exported = jax.export.export(exact.divide, platforms=["cuda"], disabled_checks=anywhere)(a, b)
+    assert_same(exported.call(a, b), flushed(flushed(a) / flushed(b)))
