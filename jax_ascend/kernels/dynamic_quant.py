@@ -78,6 +78,7 @@ def per_token_or_tensor(
     leading, groups = x.shape[:-1], None
     if group_ends is not None:
         groups = group_of_each_row(ends_in_order(group_ends, math.prod(leading)), leading)
+        groups = jax.lax.optimization_barrier(groups)  # A GPU would search for every element.
 
     def map_rows(kernel: Callable[..., Any], *per_row: jax.Array | None) -> Any:
         def on_block(block: jax.Array, groups: jax.Array | None, *rest: jax.Array | None) -> Any:

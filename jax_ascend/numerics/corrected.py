@@ -27,9 +27,11 @@ _ONE = BIAS << FRACTION_BITS
 
 
 def flush(x: jax.Array) -> jax.Array:
-    """Subnormals become zeros of the same sign."""
-    bits = to_bits(x)
-    return from_bits(jnp.where(bits & INFINITY == 0, bits & SIGN, bits))
+    """Subnormals become zeros of the same sign.
+
+    It avoids the bits, because on a GPU XLA stores a value that is reinterpreted for several uses.
+    """
+    return jnp.where(jnp.abs(x) < 2.0**-126, x * 0, x)
 
 
 @jax.jit(static_argnames="estimate")
