@@ -111,7 +111,11 @@ def _float32(*operands: ArrayLike) -> list[jax.Array]:
 
 @jax.jit(static_argnums=0)
 def _flushing(operation: Callable[..., jax.Array], a: ArrayLike, b: ArrayLike) -> jax.Array:
+    def on_cpu(a: jax.Array, b: jax.Array) -> jax.Array:
+        return opaque(operation(a, b))
+
     def elsewhere(a: jax.Array, b: jax.Array) -> jax.Array:
+        # Flushing also keeps XLA from regrouping, so this needs no `opaque`.
         return corrected.flush(operation(corrected.flush(a), corrected.flush(b)))
 
-    return opaque(by_platform(operation, elsewhere, *jnp.broadcast_arrays(*_float32(a, b))))
+    return by_platform(on_cpu, elsewhere, *jnp.broadcast_arrays(*_float32(a, b)))
