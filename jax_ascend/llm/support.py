@@ -1,6 +1,7 @@
 """Fits a model to the chip that is to score it, or refuses it before any weight is read."""
 
 import dataclasses
+from typing import NoReturn
 
 import jax_ascend as ja
 from jax_ascend.llm.blueprint import UNLABELLED, Blueprint, is_for_experts
@@ -25,23 +26,15 @@ def fit_blueprint(blueprint: Blueprint, soc: str, is_stored: bool) -> Blueprint:
         if is_stored and is_for_experts(scheme) and not of_experts:
             scheme = dataclasses.replace(DENSE_W4A8, dtype=blueprint.dtype)
         elif scheme.quantises:
-            scheme = (fit_experts if of_experts else fit)(scheme, soc)
+            try:
+                scheme = (fit_experts if of_experts else fit)(scheme, soc)
+            except ValueError as error:
+                _refuse(_lacking(layout, of_experts, soc, is_stored), error)
         return dataclasses.replace(layout, scheme=scheme)
 
-    try:
-        result = blueprint.with_layouts(fitted)
-    except ja.AclnnError as error:
-        if not is_stored:
-            raise
-        message = f"{soc} cannot run this checkpoint. Choose another chip.\n{error}"
-        raise ja.AclnnError(message, error.status, error.stage) from None
+    result = blueprint.with_layouts(fitted)
     for refused in refused_steps(result, soc, (2,)):
-        message = (
-            f"{_summary(result, refused, soc, is_stored)}.\nThe refused call is {refused.error}"
-        )
-        if isinstance(refused.error, ja.AclnnError):
-            raise ja.AclnnError(message, refused.error.status, refused.error.stage)
-        raise type(refused.error)(message)
+        _refuse(_summary(result, refused, soc, is_stored), refused.error)
     return result
 
 
@@ -81,3 +74,22 @@ def _summary(blueprint: Blueprint, refused: Refused, soc: str, is_stored: bool) 
         f"{scheme.name} cannot quantise {name}, which has {projection.inputs} inputs. Choose "
         f"another scheme, or skip '{name}'"
     )
+
+
+def _lacking(layout: Layout, of_experts: bool, soc: str, is_stored: bool) -> str:
+    layers = "routed experts" if of_experts else "dense layers"
+    if is_stored:
+        return (
+            f"{soc} cannot run this checkpoint's {layers} as {layout}. Choose another chip, or "
+            "another label for them"
+        )
+    skipping = ", or skip 'experts'" if of_experts else ""
+    return f"{soc} lacks the scheme {layout.scheme.name} for {layers}. Choose another{skipping}"
+
+
+def _refuse(summary: str, error: ValueError | NotImplementedError) -> NoReturn:
+    """Puts what a refusal means for the model in front of the operator's own words."""
+    message = f"{summary}.\n{str(error).splitlines()[-1]}"
+    if isinstance(error, ja.AclnnError):
+        raise ja.AclnnError(message, error.status, error.stage) from None
+    raise type(error)(message) from None

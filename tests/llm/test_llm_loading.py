@@ -6,7 +6,7 @@ import types
 import jax
 import numpy as np
 import pytest
-from tiny_checkpoints import write_checkpoint, write_config, write_tensors
+from tiny_checkpoints import MIXTURE, write_checkpoint, write_config, write_tensors
 
 import jax_ascend as ja
 from jax_ascend import llm
@@ -38,6 +38,14 @@ def test_a_width_that_cannot_be_packed_is_refused_unless_skipped(tmp_path):
         llm.load_model(tmp_path, "w4a4")
     with pytest.raises(FileNotFoundError, match=r"neither model\.safetensors"):
         llm.load_model(tmp_path, "w4a4", skip="mlp.down_proj")
+
+
+def test_a_scheme_with_no_method_for_experts_is_refused_unless_they_are_skipped(tmp_path):
+    write_config(tmp_path, **MIXTURE)
+    with pytest.raises(ValueError, match=r"w4a4 for routed experts\. .* skip 'experts'"):
+        llm.load_model(tmp_path, "w4a4")
+    with pytest.raises(FileNotFoundError, match=r"neither model\.safetensors"):
+        llm.load_model(tmp_path, "w4a4", skip="experts")
 
 
 def test_weights_stay_in_their_quantised_storage(tmp_path):

@@ -18,7 +18,7 @@ def read_config(settings: Settings) -> Config:
     if module is None or (classes and module.CLASS not in classes):
         supported = ", ".join(known.CLASS for known in _BY_MODEL_TYPE.values())
         raise NotImplementedError(
-            f"The architecture {', '.join(classes) or 'unnamed'} (`model_type` {model_type}) in "
+            f"The architecture {', '.join(classes) or 'unnamed'} (`model_type` {model_type!r}) in "
             f"{settings.file} is not supported. Use a checkpoint of {supported}."
         )
     settings.require_supported("hidden_act", "silu", "swish")
