@@ -46,6 +46,7 @@ def report(folder):
     return llm.evaluate(folder, schemes="w8a8", max_tokens=TOKENS, window=WINDOW, skip=[SKIP])
 
 
+@pytest.mark.slow
 def test_figures_follow_from_the_logits(folder, report):
     ids = np.array([IDS[character] for character in TEXT[:96]]).reshape(6, WINDOW)
     counts = (np.arange(96).reshape(6, WINDOW) < TOKENS)[:, 1:]
@@ -161,6 +162,7 @@ def mixture(tmp_path_factory):
     return source, folder, tensors
 
 
+@pytest.mark.slow
 def test_a_wrong_scale_in_a_stored_checkpoint_stands_out(mixture, capsys):
     source, folder, tensors = mixture
     faulty = ["model.layers.1.mlp.experts.2", "model.layers.0.self_attn.o_proj"]

@@ -50,9 +50,9 @@ def assert_means(model, quantised, name):
         ("W8A8:symmetric", bfloat16, compressed_tensors(PER_TENSOR, ignore=[OTHERS])),
         ("W8A8_DYNAMIC", bfloat16, compressed_tensors(PER_TOKEN, ignore=[OTHERS])),
         slow("W8A8_DYNAMIC", np.float16, None),
-        ("W8A8_MIX", bfloat16, None),
+        slow("W8A8_MIX", bfloat16, None),
         ("W8A16", bfloat16, None),
-        ("W4A4_DYNAMIC", bfloat16, None),
+        slow("W4A4_DYNAMIC", bfloat16, None),
         slow("W4A8_DYNAMIC", bfloat16, None),
         ("W4A8_DYNAMIC:groups", bfloat16, None),
         slow("WFP8AFP8_DYNAMIC", bfloat16, None),
@@ -86,6 +86,7 @@ def test_one_expert_is_a_layer_too(method, tmp_path):
         model.linear("lm_head")(np.ones(3))
 
 
+@pytest.mark.slow
 def test_mixed_labels_and_smoothing_biases_give_the_float_models_logits(tmp_path):
     floats = write_checkpoint(tmp_path, num_hidden_layers=2, vocab_size=64)
     floats = {k: v / 4 if k.endswith("proj.weight") else v for k, v in floats.items()}

@@ -92,9 +92,7 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize(
-    "name", ["llama", "qwen2", slow("qwen3"), "qwen3_moe", "deepseek_v3", slow("deepseek_v3:plain")]
-)
+@pytest.mark.parametrize("name", [name if name == "deepseek_v3" else slow(name) for name in MODELS])
 def test_logits_match(name, tmp_path):
     peer, tokens = save_peer(name, tmp_path)
 
@@ -106,7 +104,8 @@ def test_logits_match(name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "methods", "bound"),
     [
-        ("deepseek_v3", {"kv_b": None, "a_proj": "W8A8", "_proj": "W8A8_DYNAMIC"}, 0.04),
+        ("qwen3_moe", {"experts": "W8A8_DYNAMIC"}, 0.03),
+        slow("deepseek_v3", {"kv_b": None, "a_proj": "W8A8", "_proj": "W8A8_DYNAMIC"}, 0.04),
         slow("deepseek_v3", {"": "block FP8"}, 0.1),
         slow("qwen3_moe", {"experts": "W4A8_DYNAMIC"}, 0.03),
         slow("qwen3_moe", {"experts": "W8A8_MXFP8"}, 0.06),
