@@ -92,7 +92,9 @@ def _as_if_quantised(
 ) -> Blueprint:
     config = checkpoint.config
     dtype = scheme.dtype or ("float16" if checkpoint.stated_dtype == "float16" else "bfloat16")
-    findings.unchecked.append("how the model is stored now: only the sizes in config.json were read")
+    findings.unchecked.append(
+        "how the model is stored now: only the sizes in config.json were read"
+    )
     typed = dataclasses.replace(scheme, dtype=dtype)
     return Blueprint.of_scheme(config, typed, select(config, skip)).with_layouts(
         lambda layout, _: layouts.BY_LABEL.get(layout.label) or layouts.unreadable(layout.label)

@@ -1,5 +1,6 @@
 """One chip's verdict on a model: its labels, its operators' checks, and the bytes on a card."""
 
+import collections
 import copy
 
 import jax.numpy as jnp
@@ -114,11 +115,11 @@ def _way_out(blueprint: Blueprint, refused: Refused, split: Split) -> str:
 def _weight_bytes(card: Blueprint) -> int | None:
     """`None` if some layer's storage is unknown, or its widths cannot be packed."""
     config, total = card.config, 0
-    for _, key, parts in card:
+    for (key, parts), count in collections.Counter((key, parts) for _, key, parts in card).items():
         if any(isinstance(part.layout, Unreadable) for part in parts):
             return None
         try:
-            total += stored_bytes(abstract_weights(config.projections[key], parts))
+            total += count * stored_bytes(abstract_weights(config.projections[key], parts))
         except ValueError:
             return None
     tables = (1 if config.tied_head else 2) * config.vocabulary * config.width

@@ -28,8 +28,11 @@ class Refused(NamedTuple):
 def refused_steps(blueprint: Blueprint, soc: str, token_counts: tuple[int, ...]) -> list[Refused]:
     """Each step is reported for the first count at which it fails. The schemes are settled."""
     alike: dict[tuple[tuple[str, Parts], ...], list[int]] = {}
+    attention = blueprint.config.attention_projections()
     for depth, parts in enumerate(blueprint.parts):
-        alike.setdefault(tuple(parts.items()), []).append(depth)
+        for is_attention in (True, False):
+            block = tuple(item for item in parts.items() if (item[0] in attention) == is_attention)
+            alike.setdefault(block, []).append(depth)
     found = []
     for kind, depths in alike.items():
         layer = _ShapeLayer(blueprint.config, blueprint.dtype, dict(kind))
@@ -73,7 +76,7 @@ def _blanks(shapes: Any) -> Any:
 
 
 class _ShapeLayer(Layer):
-    """Notes each step that fails, and goes on with a blank in place of its result."""
+    """One block of a layer. It notes each step that fails, and goes on with a blank result."""
 
     def __init__(self, config: Config, dtype: str, parts: Mapping[str, Parts]) -> None:
         self.config, self._dtype, self._parts = config, dtype, parts
@@ -81,8 +84,12 @@ class _ShapeLayer(Layer):
 
     def run(self, tokens: int) -> None:
         x = lax.empty((tokens, self.config.width), self._dtype)
-        feed_forward = self.expert_block if ROUTER in self._parts else self.dense_block
-        feed_forward(*self.attention_block(x, x))
+        if "qkv" in self._parts:
+            self.attention_block(x, x)
+        elif ROUTER in self._parts:
+            self.expert_block(x, x)
+        else:
+            self.dense_block(x, x)
 
     def with_weights(self, key: str, use: Callable[[Any], Any]) -> Any:
         return use(self._weights(key))
