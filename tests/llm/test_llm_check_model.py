@@ -106,6 +106,14 @@ def test_mistakes_in_the_files(tmp_path):
     finds("no label for model.layers.1.mlp.up_proj.weight", "bfloat16 model needs float32")
 
 
+def test_the_advice_on_the_fp8_label_works(tmp_path):
+    quantise(tmp_path, write_checkpoint(tmp_path, **SMALL), {"": "WFP8AFP8_DYNAMIC"})
+    assert "rename it to W8A8FP8_DYNAMIC" in verdict(tmp_path).problems[0].way_out
+    description = tmp_path / DESCRIPTION
+    description.write_text(description.read_text().replace("WFP8AFP8", "W8A8FP8"))
+    assert verdict(tmp_path).starts
+
+
 def test_checkpoints_for_gpus_do_not_start(tmp_path):
     quantise(tmp_path, write_checkpoint(tmp_path, **SMALL), {"": "block FP8"}, BLOCK_FP8)
     assert_finds(verdict(tmp_path).problems, "no method for block FP8")
