@@ -192,7 +192,7 @@ def _check_tiling(case: TilingCase) -> str | None:
     return "; ".join(differences) or None
 
 
-def _field_differences(got: Mapping[str, int], want: Mapping[str, int]) -> list[str]:
+def _field_differences(got: Mapping[str, float], want: Mapping[str, float]) -> list[str]:
     return [
         f"{field} is {got.get(field, 'missing')}, expected {value}"
         for field, value in want.items()

@@ -68,8 +68,8 @@ def make_seeds(folder: Path) -> list[Path]:
     np.savez(folder / "stored.npz", x=half, y=np.int64(3))
     np.savez_compressed(folder / "deflated.npz", x=values, y=values > 3)
     y, mxscale = ja.dynamic_mx_quant(ja.Tensor(half))
-    tensors = {"x": ja.format_cast(half, "NZ"), "y": y, "s": mxscale, "c": values.astype(complex)}
-    files.save(folder / "saved.safetensors", tensors)
+    tiled, wide = ja.format_cast(half, "NZ"), values.astype(complex)
+    files.save(folder / "saved.safetensors", {"x": tiled, "y": y, "s": mxscale, "c": wide})
     half.tofile(folder / "raw.bin")
     for name, fields in {
         "atb": "format=2\ndtype=27\ndims=2,16",

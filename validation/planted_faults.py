@@ -33,8 +33,8 @@ FAULTS = [
     Fault(
         "ties to even on the early chips",
         "kernels/scaling.py",
-        'encode(scaled, "round")',
-        "encode(scaled)",
+        '"int8", "round"',
+        '"int8", "rint"',
         "ops/test_dynamic_quant.py",
     ),
     Fault(
@@ -47,8 +47,8 @@ FAULTS = [
     Fault(
         "reciprocal for division",
         "kernels/scaling.py",
-        "exact.divide(values, step)",
-        "exact.multiply(values, exact.divide(1, step))",
+        "exact.divide(values, divisor)",
+        "exact.multiply(values, exact.divide(1, divisor))",
         "ops/test_dynamic_quant.py",
     ),
     Fault(
@@ -67,14 +67,14 @@ FAULTS = [
     ),
     Fault(
         "one A2 scale form for all",
-        "ops/dynamic_quant.py",
+        "ops/quant/dynamic_quant.py",
         "tiling.tiling_key not in _A2_KEYS_THAT_MULTIPLY",
         "False",
         "ops/test_dynamic_quant.py",
     ),
     Fault(
         "groups end one row late",
-        "kernels/dynamic_quant.py",
+        "kernels/groups.py",
         'side="right"',
         'side="left"',
         "ops/test_dynamic_quant.py",
@@ -86,10 +86,16 @@ FAULTS = [
         "if False else",
         "ops/test_mx_quant.py",
     ),
-    Fault("matmul scale not cut", "kernels/matmul.py", "& ~0x1FFF", "", "ops/test_layer_ops.py"),
+    Fault(
+        "matmul scale not cut",
+        "kernels/matmul/scale_words.py",
+        " >> _CUT_BITS << _CUT_BITS",
+        "",
+        "matmul/test_quant_matmul.py",
+    ),
     Fault(
         "value in float32 on every chip",
-        "ops/addcdiv.py",
+        "ops/math/addcdiv.py",
         "if keeps_float32 else",
         'if dtype == "float16" or keeps_float32 else',
         "ops/test_math_ops.py",
@@ -118,15 +124,15 @@ FAULTS = [
     Fault(
         "results free to regroup",
         "numerics/exact.py",
-        "return opaque(_by_platform(",
-        "return (_by_platform(",
+        "return opaque(operation(a, b))",
+        "return operation(a, b)",
         "numerics/test_exact.py",
     ),
     Fault(
         "no row is delicate",
         "kernels/rms.py",
-        "~is_safe",
-        "is_safe & ~is_safe",
+        "has_tiny | ~_are_safe_factors(rstd, weights)",
+        "has_tiny & False",
         "ops/test_norms.py",
     ),
     Fault(
@@ -137,10 +143,10 @@ FAULTS = [
         "ops/test_math_ops.py",
     ),
     Fault(
-        "one long sum",
+        "squares summed in float32",
         "numerics/reductions.py",
-        "_LONGEST_SUM = 512",
-        "_LONGEST_SUM = 2**30",
+        "accumulate, np.float64",
+        "accumulate, np.float32",
         "numerics/test_exact.py",
     ),
 ]

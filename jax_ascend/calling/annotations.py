@@ -35,6 +35,8 @@ Operands = TypeAliasType("Operands", Sequence[Operand[Out]], type_params=(Out,))
 # A tensor that it reads and then writes, and one that it only writes.
 Updated = TypeAliasType("Updated", Operand[Out], type_params=(Out,))
 Destination = TypeAliasType("Destination", Operand[Out] | jax.ShapeDtypeStruct, type_params=(Out,))
+# A tensor for which torch_npu also takes a Python list of integers. That form is not implemented.
+GroupList = TypeAliasType("GroupList", Operand[Out], type_params=(Out,))
 
 Scalar = TypeAliasType("Scalar", jax.typing.ArrayLike)  # One number, which may be traced.
 DType = TypeAliasType("DType", object)  # torch's dtypes have no type in common with NumPy's.

@@ -54,6 +54,7 @@ _KIND_OF_ANNOTATION: dict[Any, Kind] = {
     annotations.Operand: Kind.TENSOR,
     annotations.Updated: Kind.TENSOR,
     annotations.Destination: Kind.TENSOR,
+    annotations.GroupList: Kind.TENSOR,
     annotations.Operands: Kind.TENSORS,
     annotations.Scalar: Kind.SCALAR,
     annotations.DType: Kind.DTYPE,
@@ -74,6 +75,7 @@ class Parameter:
     optional: bool
     is_read: bool
     is_written: bool
+    has_list_form: bool
 
     @classmethod
     def from_annotation(cls, name: str, annotation: Any) -> "Parameter":
@@ -91,6 +93,7 @@ class Parameter:
             optional=types.NoneType in options,
             is_read=base is not annotations.Destination,
             is_written=base in (annotations.Destination, annotations.Updated),
+            has_list_form=base is annotations.GroupList,
         )
 
     @property
@@ -112,6 +115,10 @@ class Parameter:
             return None
         if self.is_static:
             require_static(op, self.name, value)
+        if self.has_list_form and isinstance(value, list | tuple):
+            raise NotImplementedError(
+                f"{op}: a Python list as `{self.name}` is not implemented. Pass an int64 array."
+            )
         try:
             if self.kind == Kind.TENSOR:
                 return _describe_tensor(self.name, value)

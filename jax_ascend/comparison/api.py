@@ -80,13 +80,13 @@ def compare(
     results = {}
     for name, reading in readings.items():
         pattern = found.get(name)
-        result = measure(call, name, reading, EDITIONS[edition], locates=bool(found or not causes))
-        result = dataclasses.replace(result, pattern=pattern and pattern.text)
+        report = measure(call, name, reading, EDITIONS[edition], locates=bool(found or not causes))
+        report = dataclasses.replace(report, pattern=pattern.text if pattern else None)
         if exact:
-            result = dataclasses.replace(
-                result, passed=result.identical, rule="identical bytes", measured=""
+            report = dataclasses.replace(
+                report, passed=report.identical, rule="identical bytes", measured=""
             )
-        results[name] = result
+        results[name] = report
     return Report(operator.name, call.soc.name, edition, results, not_compared, explanations, exact)
 
 

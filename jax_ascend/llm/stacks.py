@@ -42,7 +42,7 @@ class Stack:
     """Layers that are stored alike are one kind, whose leaves are stacked along a first axis.
 
     Attributes:
-      kinds: `nn.Weights` or `Apart`. Routed experts have a second leading axis.
+      kinds: `nn.methods.Weights` or `Apart`. Routed experts have a second leading axis.
       kind_of: each layer's index into `kinds`, or `None` if it lacks the projection.
     """
 

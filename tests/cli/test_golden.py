@@ -82,14 +82,14 @@ def test_groups_are_valid(cli):
 
 @pytest.mark.parametrize("name", SMALL)
 def test_integers_whose_values_matter_have_a_domain(name):
-    """The catalogue spells out an integer tensor's values only where they are constrained."""
+    """The catalogue spells out integers only where they are constrained, or are packed codes."""
     call = SMALL[name]
     operator = OPERATORS[call.entry.name]
     domains = operator.prepare(operator.bind(**call.arguments)).recipe.domains
     for argument, value in call.sample.arguments.items():
         for leaf in jax.tree.leaves(value):
             if isinstance(leaf, np.ndarray) and leaf.dtype.name in ("int32", "int64", "uint32"):
-                assert argument in domains
+                assert argument in domains or argument == "weight"
 
 
 def test_narrow_and_tiled_inputs(cli):

@@ -29,7 +29,8 @@ def swap_nibbles(words):
 def nudged(array, index, steps=1):
     """A copy with the bits at `index` counted up."""
     changed = array.copy()
-    changed.view(f"u{array.itemsize}")[index] += steps
+    with np.errstate(over="ignore"):
+        changed.view(f"u{array.itemsize}")[index] += steps
     return changed
 
 

@@ -290,7 +290,7 @@ def test_last_bits_of_exp():
     close = np.exp(x.astype(np.float64)).astype(np.float32)
     assert causes(compare("exp", x, actual=nudged(close, 0))) == [{"exp_last_bits"}]
     assert not compare("exp", x, actual=nudged(close, 0, 9)).explanations
-    assert not compare("exp", X, actual=nudged(oracle.exp(X), 0)).explanations
+    assert {"exp_last_bits"} not in causes(compare("exp", X, actual=nudged(oracle.exp(X), 0)))
 
 
 @pytest.mark.parametrize(

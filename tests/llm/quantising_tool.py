@@ -116,6 +116,7 @@ def _block_fp8(weight, bias):
 # What follows a colon is a variant, and no part of the label.
 METHODS = {
     "W8A8": _static,
+    "W8A8S": _static,
     "W8A8:words": functools.partial(_static, in_words=True),
     "W8A8:coarse": functools.partial(_static, step=1 / 8),
     "W8A8:symmetric": _symmetric_static,

@@ -25,6 +25,8 @@ ONE_LAYER = {"num_hidden_layers": 1, "vocab_size": 64}
 QKV = ("q_proj", "k_proj", "v_proj")
 K_PROJ = "model.layers.0.self_attn.k_proj"
 OTHERS = "re:.*(o_proj|mlp)"
+FLOATS = {"type": "float"}
+FP8_PER_TOKEN = compressed_tensors(PER_TOKEN | FLOATS, FLOATS, [OTHERS], format="float-quantized")
 
 
 def slow(*values):
@@ -47,6 +49,7 @@ def assert_means(model, quantised, name):
     [
         ("W8A8", bfloat16, None),
         ("W8A8:words", np.float16, None),
+        slow("W8A8S", np.float16, None),
         ("W8A8:symmetric", bfloat16, compressed_tensors(PER_TENSOR, ignore=[OTHERS])),
         ("W8A8_DYNAMIC", bfloat16, compressed_tensors(PER_TOKEN, ignore=[OTHERS])),
         slow("W8A8_DYNAMIC", np.float16, None),
@@ -56,6 +59,7 @@ def assert_means(model, quantised, name):
         slow("W4A8_DYNAMIC", bfloat16, None),
         ("W4A8_DYNAMIC:groups", bfloat16, None),
         slow("WFP8AFP8_DYNAMIC", bfloat16, None),
+        slow("WFP8AFP8_DYNAMIC", bfloat16, FP8_PER_TOKEN),
         slow("W8A8_MXFP8", bfloat16, None),
         slow("W4A4_MXFP4", bfloat16, None),
         ("W4A8_MXFP", bfloat16, None),

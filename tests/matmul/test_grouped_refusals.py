@@ -242,3 +242,10 @@ def test_an_int32_list_is_taken_only_while_x64_is_off():
         with pytest.raises(ja.AclnnError, match=r"astype\(int\)"):
             ja.plan(ja.grouped_matmul, **call)
         ja.plan(ja.grouped_matmul, **call | {"group_list": call["group_list"].astype(int)})
+
+
+def test_a_python_list_of_groups_is_not_implemented():
+    call = shapes_only(Sizes())
+    with pytest.raises(NotImplementedError, match=r"list as `group_list`.*int64 array"):
+        ja.plan(ja.grouped_matmul, **call | {"group_list": [1, 2, 3]})
+    ja.plan(ja.grouped_matmul, **call | {"group_list": np.int64([1, 2, 3])})

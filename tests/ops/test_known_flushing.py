@@ -16,6 +16,8 @@ ONES = np.ones(32, BF16)
 @pytest.mark.parametrize(
     ("op", "args", "options"),
     [
+        ("exp", [F32([-88])], {"soc": A2}),
+        ("addcdiv", [F32([0]), F32([1e-30]), F32([1e9])], {"soc": A2}),
         ("swiglu", [F32([[-88, 1]])], {"soc": A2}),
         ("swiglu", [F32([[1, 1e-38]])], {}),
         ("rotary_mul", [TINY[None], ONES[None, None], 0 * ONES[None, None]], {}),
@@ -30,3 +32,9 @@ def test_a_subnormal_counts_as_zero(op, args, options):
 
     assert first_value(oracle) != 0
     assert first_value(ja) == 0
+
+
+def test_dequantize_counts_a_subnormal_as_zero():
+    quantised = ja.nn.quantize(TINY, "int8", soc=A2)
+    assert np.asarray(quantised.scale).item() != 0
+    assert not np.asarray(quantised.dequantize()).astype(F32).any()

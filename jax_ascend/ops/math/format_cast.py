@@ -33,7 +33,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         raise NotImplementedError(f"format_cast: the layout of {format} is not implemented.")
     TORCH.require(
         soc.arch != Arch.ASCEND950 or x.format not in TILED_FORMATS or x.is_contiguous,
-        f"`x` is a transposed view in {x.format}, which this chip does not cast",
+        f"`x` is a non-contiguous view in {x.format}, which this chip does not cast",
         "Cast the tensor first, and take the view afterwards",
     )
     ACLNN.dtype(x, DTYPES)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax_ascend.calling import (
     Arguments,
     DType,
+    GroupList,
     Kernel,
-    Operand,
     Operands,
     Out,
     Recipe,
@@ -165,7 +165,7 @@ def grouped_matmul(
     antiquant_scale: Operands[Out] | None = None,
     antiquant_offset: Operands[Out] | None = None,
     per_token_scale: Operands[Out] | None = None,
-    group_list: Operand[Out] | None = None,
+    group_list: GroupList[Out] | None = None,
     activation_input: Operands[Out] | None = None,
     activation_quant_scale: Operands[Out] | None = None,
     activation_quant_offset: Operands[Out] | None = None,
