@@ -35,8 +35,8 @@ def _jobs(shape: tuple[int, int]) -> dict[str, Job]:
     }
 
 
-def _plain_torch(torch: Any) -> dict[str, Callable[..., Any]]:
-    quantisers = peers._plain_torch(torch)
+def plain_torch(torch: Any) -> dict[str, Callable[..., Any]]:
+    quantisers = peers.plain_torch(torch)
 
     def swiglu(values: Any) -> Any:
         up, gate = values.chunk(2, -1)
@@ -72,7 +72,7 @@ def _measure(settings: Settings) -> list[Row]:
         build = compile_cold(function, *arrays)
         contenders = {OURS: build.contender}
         if torch:
-            compiled = torch.compile(_plain_torch(torch)[name], dynamic=False)
+            compiled = torch.compile(plain_torch(torch)[name], dynamic=False)
             contenders[peers.COMPILED] = peers.in_torch(compiled, *arrays)
             ours, theirs = (contender.launch()[0] for contender in contenders.values())
             if np.mean(theirs.view(torch.uint8).cpu().numpy() != ours.view(np.uint8)) > 0.05:

@@ -38,7 +38,7 @@ def peers(job: str, ours: Any, *arrays: jax.Array) -> dict[str, Contender]:
     """The peers of `job`. Plain torch must agree with `ours`, the codes that we give."""
     found = {}
     if torch := torch_beside_jax():
-        plain = _plain_torch(torch)[job]
+        plain = plain_torch(torch)[job]
         found[COMPILED] = in_torch(torch.compile(plain, dynamic=False), *arrays)
         found[EAGER] = in_torch(plain, *arrays)
         theirs = found[COMPILED].launch()[0].view(torch.uint8).cpu().numpy()
@@ -61,7 +61,7 @@ def peers(job: str, ours: Any, *arrays: jax.Array) -> dict[str, Contender]:
     return found
 
 
-def _plain_torch(torch: Any) -> dict[str, Callable[..., Any]]:
+def plain_torch(torch: Any) -> dict[str, Callable[..., Any]]:
     def int8(x: Any) -> Any:
         values = x.float()
         scale = values.abs().amax(-1, keepdim=True) / 127

@@ -1,5 +1,7 @@
 """`swiglu` and `rotary_mul`."""
 
+from typing import Any
+
 from validation import oracle
 from validation.catalogue.drawing import Draw
 from validation.catalogue.entry import Entry, Limit, Probe, Sample, close
@@ -51,6 +53,10 @@ def _rotation(x: object, table: object) -> Arguments:
     return {"input": x, "r1": table, "r2": table}
 
 
+def _a2_layout(message: str, x: object, table: object, **options: Any) -> Limit:
+    return Limit("tiling", message, **_rotation(x, table), soc=A2, **options)
+
+
 def _rotary_samples(rows: int, width: int) -> list[Sample]:
     return [Sample(**_rotation(bf16(rows, 2, width // 2), bf16(rows, 1, width // 2)))]
 
@@ -100,24 +106,14 @@ _ROTARY_LIMITS = [
         **_rotation(f16(1, 2, 2, Pair(96, 64)), f16(Pair(96, 64))),
         soc=ASCEND310P,
     ),
-    *(
-        Limit("tiling", message, **_rotation(x, table), soc=A2, **options)
-        for message, x, table, options in [
-            ("120 rows", bf16(4, 32, Pair(16, 15), 128), bf16(1, 1, Pair(16, 15), 128), {}),
-            ("first axis alone", f16(Pair(1, 2), 2, 2, 64), f16(1, 2, 2, 64), {}),
-            ("first axis alone", f16(2, 2, 2, 64), f16(Pair(2, 1), 2, 2, 64), {}),
-            ("at most 3 rows", f16(2, 2, Pair(337, 336), 72), f16(1, 1, Pair(337, 336), 72), {}),
-            ("at most 0 rows", f16(2, 2, 2, Pair(80, 78)), f16(1, 1, 2, Pair(80, 78)), {}),
-            ("at most 16 rows", f32(2, Pair(8, 9), 2, 16), f32(1, 1, 2, 16), {}),
-            ("first axis", f16(2, 2, 2, 8), f16(1, 2, 2, 8), {"rotate": Pair(f16(8, 8), None)}),
-            (
-                "one leading axis",
-                f16(2, 3, 64),
-                f16(Pair(1, 2), 3, 64),
-                {"rotary_mode": "interleave"},
-            ),
-        ]
-    ),
+    _a2_layout("120 rows", bf16(4, 32, Pair(16, 15), 128), bf16(1, 1, Pair(16, 15), 128)),
+    _a2_layout("first axis alone", f16(Pair(1, 2), 2, 2, 64), f16(1, 2, 2, 64)),
+    _a2_layout("first axis alone", f16(2, 2, 2, 64), f16(Pair(2, 1), 2, 2, 64)),
+    _a2_layout("at most 3 rows", f16(2, 2, Pair(337, 336), 72), f16(1, 1, Pair(337, 336), 72)),
+    _a2_layout("at most 0 rows", f16(2, 2, 2, Pair(80, 78)), f16(1, 1, 2, Pair(80, 78))),
+    _a2_layout("at most 16 rows", f32(2, Pair(8, 9), 2, 16), f32(1, 1, 2, 16)),
+    _a2_layout("first axis", f16(2, 2, 2, 8), f16(1, 2, 2, 8), rotate=Pair(f16(8, 8), None)),
+    _a2_layout("one leading axis", f16(2, 3, 64), f16(Pair(1, 2), 3, 64), rotary_mode="interleave"),
 ]
 
 ENTRIES = [
