@@ -26,7 +26,7 @@ import jax_ascend as ja
 from jax_ascend.core.display import printable, table
 from jax_ascend.core.soc import resolve_soc
 from jax_ascend.core.tiling import tile_dynamic_quant
-from validation import oracle
+from validation import collect_garbage_rarely, oracle
 from validation.cases import Case, CaseTensor, TilingCase, load_cases, load_tiling_cases
 from validation.matching import description_mismatch, mismatch
 from validation.oracle.dtypes import Array
@@ -264,4 +264,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    collect_garbage_rarely()
     sys.exit(main())
