@@ -129,6 +129,13 @@ FAULTS = [
         "numerics/test_exact.py",
     ),
     Fault(
+        "edges fenced by barriers alone",
+        "numerics/xla_hints.py",
+        "by_platform(as_a_call, program,",
+        "by_platform(program, program,",
+        "calling/test_sealed_edges.py",
+    ),
+    Fault(
         "no row is delicate",
         "kernels/rms.py",
         "has_tiny | ~_are_safe_factors(rstd, weights)",

@@ -7,9 +7,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import jax
-from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
+from jax_ascend.numerics.xla_hints import fenced
 
 
 def sealed(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -17,23 +15,9 @@ def sealed(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
     Otherwise XLA would drop the rounding of a 16-bit input made in the same program, fuse a product
     on one side of the edge with an addition on the other, and evaluate constant inputs by other
-    rules. A barrier on each array stops all three, and costs nothing if it is in memory anyway.
+    rules. A fence stops all three, and costs nothing for arrays that are in memory anyway.
     """
-    program = jax.jit(function)
-
-    def as_a_call(inputs: Any) -> Any:
-        # The CPU back end of JAX 0.10 drops barriers before it fuses, but it leaves a call whole.
-        return set_xla_metadata(program(inputs), inlineable="false")
-
-    def fenced(inputs: Any) -> Any:
-        return _barriers(lax.platform_dependent(_barriers(inputs), cpu=as_a_call, default=program))
-
-    return fenced
-
-
-def _barriers(arrays: Any) -> Any:
-    """One for each array, so that a result which nothing uses can still be dropped."""
-    return jax.tree.map(lax.optimization_barrier, arrays)
+    return fenced(function)
 
 
 @functools.cache

@@ -24,7 +24,6 @@ from jax_ascend.numerics.bits import (
     fraction_bits_of,
     from_bits,
     to_bits,
-    top_half,
     words_of,
 )
 from jax_ascend.numerics.codecs import MX_ELEMENTS
@@ -82,7 +81,7 @@ class MxQuantizer:
 
         def rounded(keeps_subnormals: bool) -> jax.Array:
             values = produce(keeps_subnormals, *again)
-            return exact.narrow(values, dtype, may_be_nan=keeps_subnormals)
+            return exact.widen(exact.narrow(values, dtype, may_be_nan=keeps_subnormals))
 
         # Rounding keeps magnitudes in order, so the first pass rounds only the peaks.
         peaks = self._peaks(unrounded, jax.tree.leaves(operands)[0].shape[1])
@@ -155,8 +154,7 @@ class MxQuantizer:
             sign &= -is_valid.astype(words.dtype)
         if variation.skips_last_cast():
             return float_of(scaled | sign & np.iinfo(words.dtype).min)
-        sign = (sign >> 8 * words.dtype.itemsize - 16).astype(jnp.int16)
-        return MX_ELEMENTS[self.dtype].encode_parts(top_half(scaled), sign, self.round_mode)
+        return MX_ELEMENTS[self.dtype].encode_parts(scaled, sign, self.round_mode)
 
 
 def _slice_bits(x: jax.Array, columns: slice) -> jax.Array:

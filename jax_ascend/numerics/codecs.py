@@ -44,14 +44,32 @@ class Minifloat:
         return (bits_of(self.max_value) >> FRACTION_BITS) - BIAS
 
     def encode(self, x: jax.Array, round_mode: str = "rint") -> jax.Array:
-        words = top_half(to_bits(x))
-        magnitude = words & 0x7FFF
-        return jnp.where(
-            magnitude > INFINITY >> 16, 0, self.encode_parts(magnitude, words, round_mode)
-        )
+        bits = to_bits(x)
+        magnitude = bits & MAGNITUDE
+        return jnp.where(magnitude > INFINITY, 0, self.encode_parts(magnitude, bits, round_mode))
 
     def encode_parts(self, magnitude: jax.Array, sign: jax.Array, round_mode: str) -> jax.Array:
-        """Encodes the int16 bits of a bfloat16 `magnitude`, negated where `sign` is negative."""
+        """Encodes the bits of a bfloat16 or float32 `magnitude`, negated where `sign` is negative.
+
+        A CPU's loop is as wide as its widest type allows. So float32 takes the way with the fewest
+        steps, and bfloat16 the way that stays in 16 bits.
+        """
+        if magnitude.dtype == jnp.int32 and round_mode == "rint":
+            return self._by_addition(magnitude) | sign >> 31 & 1 << self.bits - 1
+        sign = (sign >> 8 * sign.dtype.itemsize - 16).astype(jnp.int16)
+        return self._in_16_bits(top_half(magnitude), sign, round_mode)
+
+    def _by_addition(self, magnitude: jax.Array) -> jax.Array:
+        """Adds an anchor whose last place is one step of the type, so that the processor rounds."""
+        magnitude = jnp.clip(magnitude, 0, bits_of(self.max_value))
+        lowest = self.min_exponent + BIAS << FRACTION_BITS
+        binade = jnp.maximum(magnitude & INFINITY, lowest)
+        spare = FRACTION_BITS - self.fraction_bits
+        # The anchor's low bits count the codes of the binades below, and the sum adds the rest.
+        anchor = binade + (binade >> spare) + ((spare << FRACTION_BITS) - (lowest >> spare))
+        return to_bits(from_bits(magnitude) + from_bits(anchor)) & 0xFF
+
+    def _in_16_bits(self, magnitude: jax.Array, sign: jax.Array, round_mode: str) -> jax.Array:
         # Within a binade the code is linear in the bits. `unrounded` is the code times 256. It
         # starts at half the smallest step, and its slope doubles in each binade up to the normal
         # ones. It is unsigned because LLVM then has one instruction for `maximum(a, b) - b`.

@@ -1,7 +1,8 @@
 """Hints that change the code XLA generates and never a value.
 
-All but `opaque` are for the CPU back end. They would add kernels and copies on a GPU, so there
-they do nothing. The choice is made when a program is lowered, so one trace serves every platform.
+All but `opaque` and `fenced` are for the CPU back end. They would add kernels and copies on a GPU,
+so there they do nothing. The choice is made when a program is lowered, so one trace serves every
+platform.
 """
 
 import functools
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import ArrayLike
 
 from jax_ascend.numerics.bits import to_bits
@@ -22,6 +24,21 @@ Tree = TypeVar("Tree")
 def by_platform(on_cpu: Callable[..., Tree], elsewhere: Callable[..., Tree], *args: Any) -> Tree:
     """`on_cpu(*args)` in a program for a CPU, and `elsewhere(*args)` in any other."""
     return lax.platform_dependent(*args, cpu=on_cpu, default=elsewhere)
+
+
+def fenced(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`function`, sharing no loop with the code around it, on any platform."""
+    program = jax.jit(function)
+
+    def as_a_call(inputs: Any) -> Any:
+        # The CPU back end of JAX 0.10 drops barriers before it fuses, but it leaves a call whole.
+        return set_xla_metadata(program(inputs), inlineable="false")
+
+    def barriers(arrays: Any) -> Any:
+        """One for each array, so that a result which nothing uses can still be dropped."""
+        return jax.tree.map(lax.optimization_barrier, arrays)
+
+    return lambda inputs: barriers(by_platform(as_a_call, program, barriers(inputs)))
 
 
 @jax.jit(static_argnames="variant")

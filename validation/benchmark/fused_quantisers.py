@@ -48,7 +48,9 @@ def plain_torch(torch: Any) -> dict[str, Callable[..., Any]]:
         return (values / scale).flatten(-2).to(torch.float8_e4m3fn), scale
 
     def clipped(x: Any) -> Any:
-        gate, up = x[:, 0::2].float().clamp(max=7), x[:, 1::2].float().clamp(-7, 7)
+        pairs = x.view(torch.int32)  # Faster than strided slices.
+        gate, up = (half.view(torch.float32) for half in (pairs << 16, pairs & -65536))
+        gate, up = gate.clamp(max=7), up.clamp(-7, 7)
         return [(gate * torch.sigmoid(1.702 * gate) * (up + 1)).to(x.dtype)]
 
     def norm(x1: Any, x2: Any, gamma: Any, scales: Any, zero_points: Any) -> Any:

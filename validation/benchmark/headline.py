@@ -38,7 +38,7 @@ SECTION = Section(
 
 Milliseconds. The floor reads and writes the same bytes and does no arithmetic. The torch columns
 run plain torch code for the same job, without Ascend's rules for NaN and subnormals. The gain on
-compiled torch holds only for this processor: with AVX-512, compiled torch is much closer.""",
+compiled torch holds only for this processor: it is much closer with AVX-512 than with AVX2.""",
     measure,
     position=10,
     guarded=(OVER_FLOOR,),

@@ -81,9 +81,11 @@ def plain_torch(torch: Any) -> dict[str, Callable[..., Any]]:
         scaled, scales = scaled_blocks(x, 2)
         size = scaled.abs().clamp(max=6)
         below_four = torch.where(size < 2, (2 * size).round(), size.round() + 2)
-        code = torch.where(size < 4, below_four, (size / 2).round() + 4) + 8 * (scaled < 0)
-        code = code.to(torch.uint8)
-        return code[..., ::2] | (code[..., 1::2] << 4), scales
+        code = torch.where(size < 4, below_four, (size / 2).round() + 4)
+        code = code + torch.where(scaled < 0, 8.0, 0.0)
+        # Strided slices would make the compiled code up to ten times slower.
+        pairs = code.to(torch.uint8).view(torch.int16)
+        return (pairs | pairs >> 4).to(torch.uint8), scales
 
     def after_norm(quantize: Callable[..., Any], x1: Any, x2: Any, gamma: Any) -> Any:
         total = x1.float() + x2.float()

@@ -18,6 +18,7 @@ FOLDER = Path(__file__).with_name("recorded")
 # Ratios move by about a fifth between runs and more between processors. A loop that is no longer
 # vectorised costs from two to ten times.
 FAR_WORSE = 1.75
+_VECTORS = {"avx512f": "AVX-512", "avx2": "AVX2"}
 _PACKAGES = ("jax", "torch", "torchao", "qwix")
 
 
@@ -85,7 +86,7 @@ def hardware() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     text = cpuinfo.read_text() if cpuinfo.exists() else ""
     model = re.search(r"model name\s*: (.*)", text)
-    vectors = next((f", {v.upper()}" for v in ("avx512f", "avx2") if f" {v} " in text), "")
+    vectors = next((f", {name}" for flag, name in _VECTORS.items() if flag in text.split()), "")
     return f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}{vectors}"
 
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jax_ascend.numerics.variation import PRODUCT_SUM
-from jax_ascend.numerics.xla_hints import by_platform, materialised, opaque
+from jax_ascend.numerics.xla_hints import by_platform, fenced, materialised, opaque
 
 _TERMS, _VECTOR = 8, 16  # A short sum is unrolled, and vectorised across its results.
 _LONGEST_JOINED = 32  # XLA fuses a shorter sum with the one before it, even across a barrier.
@@ -27,7 +27,7 @@ def piece_dot(x: jax.Array, block: jax.Array, is_transposed: bool) -> jax.Array:
 
     def of_rows(x: jax.Array, block: jax.Array) -> jax.Array:
         # Merging the block's axes any earlier would keep its loop from being vectorised.
-        return _matrix_dot(x, lax.optimization_barrier(block), is_transposed)
+        return fenced(lambda pair: _matrix_dot(pair[0], pair[1], is_transposed))((x, block))
 
     @jax.custom_batching.custom_vmap
     def of_one_row(x: jax.Array, block: jax.Array) -> jax.Array:
