@@ -52,7 +52,8 @@ def test_a_type_checker_knows_the_results(tmp_path, monkeypatch):
             ja.no_such_operator(x)
     """
     monkeypatch.chdir(ROOT)
-    report, *_ = api.run(["--follow-imports=silent", "-c", textwrap.dedent(program)])
+    (tmp_path / "program.py").write_text(textwrap.dedent(program))
+    report, *_ = api.run(["--follow-imports=silent", str(tmp_path / "program.py")])
     errors = [line for line in report.splitlines() if ": error:" in line]
     assert len(errors) == 2, report
     assert "no_such_method" in errors[0]
