@@ -44,7 +44,9 @@ class _Rows(NamedTuple):
         again = next(fresh_copies(self)).values(True)
         unread = jnp.zeros_like(again)
         rare_rows = branch_per_row(may_underflow, lambda is_rare: again if is_rare else unread)
-        rare_high, rare_low = extremes(rare_rows)
+        # This choice changes no value, but gives the branch a single user. With two, XLA stores
+        # both of its sides when a block has one row.
+        rare_high, rare_low = extremes(choose(may_underflow[:, None], rare_rows, unread))
         high, low = choose(may_underflow, rare_high, high), choose(may_underflow, rare_low, low)
         return high, low, may_underflow
 

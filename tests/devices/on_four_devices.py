@@ -57,8 +57,14 @@ def check_sample(name, mode, count, devices):
     got = compiled(rows, shared)
     assert_as_bare(call, got)
     assert largest_exchange(compiled) <= LARGEST_EXCHANGE[call.sample.rows]
-    for result, has_rows in zip(jax.tree.leaves(got), jax.tree.leaves(have_rows), strict=True):
-        if has_rows and call.sample.rows != Rows.MIXED:
+    if call.sample.rows == Rows.MIXED:
+        return
+    # On Auto axes, XLA places a result that no input affects, such as one left undefined.
+    reversed_rows = jax.tree.map(lambda a: a[::-1], call.rows)
+    other = compiled(jax.device_put(reversed_rows, NamedSharding(mesh, P("rows"))), shared)
+    for result, again, has_rows in zip(*map(jax.tree.leaves, (got, other, have_rows)), strict=True):
+        is_constant = np.asarray(result).tobytes() == np.asarray(again).tobytes()
+        if has_rows and not (mode == "auto" and is_constant):
             assert len(result.addressable_shards[0].data) == len(result) // devices
 
 

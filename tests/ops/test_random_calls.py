@@ -54,11 +54,11 @@ def as_function(entry, arguments):
 def is_accepted(entry, call):
     """A refusal must read the same from `plan`, from a bare call and under a trace."""
     arguments = call.with_values()
-    planned = outcome(ja.plan, entry.function, **arguments)
-    if isinstance(planned, ja.Plan):
+    if isinstance(outcome(ja.plan, entry.function, **arguments), ja.Plan):
         return True
     function, tensors = as_function(entry, arguments)
     with jax.enable_x64(True):  # Or JAX narrows 64-bit arguments before the operator sees them.
+        planned = outcome(ja.plan, entry.function, **arguments)
         assert outcome(function, tensors) == planned
         assert outcome(jax.eval_shape, function, tensors) == planned
     return False

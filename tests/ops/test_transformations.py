@@ -108,7 +108,8 @@ def test_symbolic_sizes_export_unless_a_tiling_needs_them():
         jax.eval_shape(ja.dynamic_quant, x)
 
 
-LEAN = [case(n, id=n, slow=n not in entries()) for n, call in SMALL.items() if call.sample.lean]
+QUICK = {*entries(), "dynamic_quant groups"}  # That one reads its rare rows a second time.
+LEAN = [case(n, id=n, slow=n not in QUICK) for n, call in SMALL.items() if call.sample.lean]
 
 
 @pytest.mark.parametrize("shape", [case((2048, 4096), id="even", slow=True), (2047, 4304)])
