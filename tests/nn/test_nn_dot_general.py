@@ -35,7 +35,8 @@ def test_linen():
 
 
 def test_nnx():
-    nnx = pytest.importorskip("flax.nnx")
+    # NNX uses JAX's internals, so it can fail to import beside a JAX that is newer than it.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
 
     def build():
         options = {"use_bias": False, "kernel_init": lambda *_: jnp.asarray(W), "rngs": nnx.Rngs(0)}
