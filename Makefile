@@ -33,6 +33,13 @@ check-all: $(VENV)/.has-dev $(NEWEST_VENV)/.has-test $(GPU_VENV)/.has-gpu-count
 	$(BIN)/python -m validation.benchmark --quick
 	$(NEWEST_VENV)/bin/python -m validation.benchmark --quick
 	$(GPU_VENV)/bin/python -m validation.gpu_count
+ifdef CASES
+	$(BIN)/python -m validation.conformance $(CASES) --mode bare
+	$(BIN)/python -m validation.standin_conformance $(CASES)
+endif
+ifdef CHECKPOINTS
+	$(BIN)/python -m validation.checkpoints $(CHECKPOINTS)
+endif
 
 benchmark: $(VENV)/.has-peers $(NEWEST_VENV)/.has-test
 	$(BIN)/python -m validation.benchmark --record
