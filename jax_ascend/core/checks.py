@@ -81,16 +81,16 @@ class Stage:
     def dtype(
         self, tensor: Described, allowed: Collection[str], when: str = "", remedy: str = ""
     ) -> None:
+        wanted = either(allowed) if len(allowed) == 1 else "one of those"
         self.require(
             tensor.dtype in allowed,
             f"`{tensor.name}` has dtype {tensor.dtype}, "
             f"but must be {either(allowed)}{_clause(when)}",
-            remedy or f"Convert `{tensor.name}` to a type among those that holds its values",
+            remedy or f"Convert `{tensor.name}` to {wanted}, if that holds its values",
         )
 
     def same_dtype(self, tensor: Described, other: Described) -> None:
-        remedy = f"Convert `{tensor.name}` to {other.dtype}, if that holds its values"
-        self.dtype(tensor, [other.dtype], f"like `{other.name}`", remedy)
+        self.dtype(tensor, [other.dtype], f"like `{other.name}`")
 
     def shape(self, tensor: Described, *allowed: Shape, when: str = "", remedy: str = "") -> None:
         wanted = either([list(shape) for shape in allowed])
