@@ -40,8 +40,9 @@ def _torch_loop(weight: jax.Array, x: jax.Array, sizes: Sequence[int]) -> tuple[
 
         return in_torch(loop, weight, x[: sum(sizes)])
 
-    smallest = min(filter(None, sizes))
-    sample, factor = over(weight[:1], [smallest]), len(x) / smallest
+    # A small group spends its time reading the weight, so it would overstate the time per row.
+    average = len(x) // int(np.count_nonzero(sizes))
+    sample, factor = over(weight[:1], [average]), len(x) / average
     is_slow = min(sample.seconds() for _ in range(3)) * factor > _LONGEST_LOOP
     return (sample, factor) if is_slow else (over(weight, sizes), 1)
 
@@ -81,7 +82,7 @@ SECTION = Section(
     "the skewed routing, the n-th expert gets 1/n of the first one's rows. The floor reads the "
     "experts in use once, and multiplies all rows by one of them. The torch loop calls `_int_mm` "
     "for each group. That has no fast kernel on some processors, and the loop's time is then "
-    "scaled up from one group's. Temporaries are a share of the weights' size.",
+    "scaled up from an average group's. Temporaries are a share of the weights' size.",
     _measure,
     position=65,
     guarded=(OVER_FLOOR,),
