@@ -32,7 +32,7 @@ class Settings:
 class Section:
     """A section goes by its module's name, and is measured in a process of its own.
 
-    A full run of all sections should take under four minutes, and a quick one under a minute.
+    A full run of all sections should take under ten minutes, and a quick one under two.
 
     Attributes:
       title: the heading on the page.
