@@ -1,4 +1,4 @@
-"""The oracle's matrix products, on examples worked by hand."""
+"""The oracle's matrix products, on worked examples."""
 
 import numpy as np
 import pytest

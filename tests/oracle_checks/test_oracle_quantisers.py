@@ -1,4 +1,4 @@
-"""The oracle's gates, element-wise layers and fused quantisers, on examples worked by hand.
+"""The oracle's gates, element-wise layers and fused quantisers, on worked examples.
 
 At A = 32 the sigmoid is 1 in float32, so the plain gate gives exactly 32 * B.
 """

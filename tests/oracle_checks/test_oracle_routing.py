@@ -1,4 +1,4 @@
-"""The oracle's routing operators, on examples worked by hand."""
+"""The oracle's routing operators, on worked examples."""
 
 import numpy as np
 import pytest
