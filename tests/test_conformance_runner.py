@@ -211,12 +211,21 @@ def test_an_operator_may_have_a_second_file(tmp_path, run):
     assert run("--mode", "oracle", "--op", "roll")[1].endswith("2 passed, 0 failed\n")
 
 
-def test_an_absent_operator_is_named_and_does_not_fail(tmp_path, run, package):
+@pytest.mark.parametrize("mode", conformance.MODES)
+def test_an_absent_operator_is_named_and_does_not_fail(tmp_path, run, package, mode):
     del package.roll
     write_roll_case(tmp_path)
-    exit_code, report = run("--mode", "jit")
+    exit_code, report = run("--mode", mode)
     assert exit_code == 0
     assert report.endswith("1 absent, since jax_ascend has no roll\n0 passed, 0 failed\n")
+
+
+def test_an_operator_that_only_the_oracle_lacks_fails(tmp_path, run, monkeypatch):
+    monkeypatch.delattr(conformance.oracle, "roll")
+    write_roll_case(tmp_path)
+    exit_code, report = run("--mode", "oracle")
+    assert exit_code == 1
+    assert report.endswith("0 passed, 1 failed\n")
 
 
 def test_a_missing_folder_is_named(tmp_path, capsys):

@@ -6,7 +6,7 @@
 case, and compiles only for those that compare values: the rest go to `plan` or `eval_shape`.
 `oracle` calls the NumPy oracle, which refuses nothing and so skips the refusals. Tiling cases run
 once, along with `bare` or `jit`; `--op tiling` selects them alone. Cases of an operator that
-jax_ascend does not have are counted as absent, and do not fail.
+jax_ascend does not have are counted as absent in every mode, and do not fail.
 """
 
 import argparse
@@ -59,13 +59,13 @@ def run_folder(
 
 
 def run_case(case: Case, mode: str) -> Outcome:
+    if not hasattr(ja, case.op):
+        return Outcome(case.op, case.id, case.soc, mode, "absent")
     if mode == "oracle":
         if not _oracle_can_run(case):
             return Outcome(case.op, case.id, case.soc, mode, "skipped")
         check = functools.partial(_check_oracle, case)
     else:
-        if not hasattr(ja, case.op):
-            return Outcome(case.op, case.id, case.soc, mode, "absent")
         check = functools.partial(_check_package, case, traced=mode == "jit")
     return _outcome(case.op, case.id, case.soc, mode, check)
 
