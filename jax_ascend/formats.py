@@ -20,6 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_ascend.calling import Operand
+from jax_ascend.calling.sealing import refuse_fast_math
 from jax_ascend.core.dtypes import DTYPES, E8M0, DTypeLike, dtype_name
 from jax_ascend.core.spec import native_order
 from jax_ascend.core.tensor import Tensor, unwrapped
@@ -115,11 +116,13 @@ def flatten_scales(paired: Operand[Any], axis: int = -1, *, blocks: int | None =
 
 @jax.jit(static_argnums=(1, 2))
 def _encode(x: jax.Array, name: str, round_mode: str) -> jax.Array:
+    refuse_fast_math("encode")
     return _low_bits(CODECS[name].encode(exact.widen(x), round_mode), name)
 
 
 @jax.jit(static_argnums=1)
 def _decode(codes: jax.Array, name: str) -> jax.Array:
+    refuse_fast_math("decode")
     return CODECS[name].decode(_integers(codes))
 
 

@@ -14,7 +14,7 @@ from jax_ascend.calling import gradients
 from jax_ascend.calling.parameters import Arguments, Parameter, specs_in
 from jax_ascend.calling.recipe import Kernel, Recipe
 from jax_ascend.calling.results import Result, flattened
-from jax_ascend.calling.sealing import sealed, warn_once_of_fast_math
+from jax_ascend.calling.sealing import refuse_fast_math, sealed
 from jax_ascend.core.dtypes import is_64_bit
 from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.core.soc import Soc
@@ -174,7 +174,7 @@ class Call:
         recipe = self.recipe
         if recipe.returns_argument:
             return [storages[self._inputs.index(recipe.returns_argument)]]
-        warn_once_of_fast_math()
+        refuse_fast_math(self.name)
         kernel = sealed(functools.partial(self._deliver, recipe.kernel))
         if recipe.kernel and not recipe.formula:
             return gradients.without_gradient(self.name, kernel)(storages)

@@ -1,13 +1,13 @@
 """Keeps XLA from mixing an operator's arithmetic with that of the code around it."""
 
-import functools
 import os
 import re
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from jax_ascend.numerics.xla_hints import fenced
+
+_FAST_MATH = re.compile(r"""--xla_cpu_enable_fast_math\b(?:=["']?(\w+))?""")
 
 
 def sealed(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -20,11 +20,11 @@ def sealed(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return fenced(function)
 
 
-@functools.cache
-def warn_once_of_fast_math() -> None:
-    if re.search(r"--xla_cpu_enable_fast_math(=(true|1))?(\s|$)", os.getenv("XLA_FLAGS", ""), re.I):
-        warnings.warn(
-            "XLA_FLAGS has --xla_cpu_enable_fast_math, which lets XLA rewrite float arithmetic, so "
-            "jax_ascend's results may not be the chip's. Remove the flag.",
-            stacklevel=2,
+def refuse_fast_math(name: str) -> None:
+    """No seal holds against that flag, which lets the code generator rewrite any float step."""
+    settings = _FAST_MATH.findall(os.getenv("XLA_FLAGS", ""))
+    if settings and settings[-1].lower() not in ("false", "0"):
+        raise RuntimeError(
+            f"{name}: XLA_FLAGS has --xla_cpu_enable_fast_math, under which the results would not "
+            "be the chip's. Remove the flag, and start Python again."
         )

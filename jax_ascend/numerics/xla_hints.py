@@ -30,9 +30,17 @@ def fenced(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """`function`, sharing no loop with the code around it, on any platform."""
     program = jax.jit(function)
 
+    @jax.jit
+    def with_its_inputs(inputs: Any) -> Any:
+        # JAX 0.10 writes a result over a dying operand if the first parameter that holds it is read
+        # in order, and overlooks any other. Equal operands can be merged after tracing, so every
+        # one is returned, which keeps it alive. The barriers keep JAX from dropping them again.
+        return program(inputs), lax.optimization_barrier(inputs)
+
     def as_a_call(inputs: Any) -> Any:
         # The CPU back end of JAX 0.10 drops barriers before it fuses, but it leaves a call whole.
-        return set_xla_metadata(program(inputs), inlineable="false")
+        called = set_xla_metadata(with_its_inputs(inputs), inlineable="false")
+        return lax.optimization_barrier(called)[0]
 
     def barriers(arrays: Any) -> Any:
         """One for each array, so that a result which nothing uses can still be dropped."""

@@ -1,5 +1,7 @@
 """An operator gives the same bytes whatever the code around it does."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from catalogued import SMALL, case
 from support import F32, assert_same, finish, normal, start_python
 
 import jax_ascend as ja
+from jax_ascend.calling.sealing import sealed
 from validation.catalogue import entries
 
 FLOATS = ("float16", "bfloat16", "float32")
@@ -67,11 +70,66 @@ def test_constants_that_xla_would_evaluate_by_other_rules():
         assert_same(jax.jit(lambda a=arguments: ja.addcdiv(*a))(), ja.addcdiv(*arguments))
 
 
-def test_fast_math_draws_one_warning():
-    script = "import jax_ascend as ja, numpy as np; [ja.exp(np.ones(n, 'f4')) for n in (1, 2)]"
-    flags = "--xla_cpu_enable_fast_math=true"
-    output = finish(start_python("-W", "always", "-c", script, XLA_FLAGS=flags))
-    assert output.count("UserWarning: XLA_FLAGS has --xla_cpu_enable_fast_math") == 1
+@pytest.mark.parametrize("name", EVERY_SAMPLE)
+def test_one_value_in_several_places_and_used_again(name):
+    call = SMALL[name]
+    leaves, structure = jax.tree.flatten((call.rows, call.shared))
+    # Floats of one size and type become one value. Other tensors hold indices or codes.
+    kinds = [(a.size, a.dtype) if a.dtype.name in FLOATS else i for i, a in enumerate(leaves)]
+    values = {kind: np.asarray(a).ravel() for kind, a in zip(kinds, leaves, strict=True)}
+
+    def arguments(flat):
+        made = dict(zip(values, on_floats(lambda a: a[::-1], flat), strict=True))
+        pairs = zip(kinds, leaves, strict=True)
+        return structure.unflatten([made[kind].reshape(a.shape) for kind, a in pairs])
+
+    @jax.jit
+    def program(dying, surviving):
+        again = arguments(surviving)
+        return call(*arguments(dying)), call(*again), again
+
+    flat = jax.device_put(list(values.values()))
+    want = call(*arguments(flat))
+    assert_same_leaves(program(flat, flat), (want, want, arguments(flat)))
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_result_is_not_written_over_a_value_that_is_passed_twice(order):
+    def mirrored(arrays):
+        x, y, z = (arrays[index] for index in order)
+        return x[:, ::-1] + y + z
+
+    a, b = (np.rint(normal((64, 64), F32, seed, 100)) for seed in range(2))
+    got = jax.jit(lambda a, b: sealed(mirrored)((a * 2, b * 2, a * 2)))(a, b)
+    assert_same(got, mirrored((a * 2, b * 2, a * 2)))
+
+
+def test_rotary_mul_with_its_input_as_the_sine():
+    def rotate(a, b):
+        return ja.rotary_mul((a * 2)[None], (b * 2)[None], (a * 2)[None])
+
+    a, b = normal((2, 4, 2, 64), F32)
+    assert_same(jax.jit(rotate)(a, b), rotate(a, b))
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_on"),
+    [
+        ("--xla_cpu_enable_fast_math", True),
+        ("--xla_cpu_enable_fast_math='True' --xla_dump_to=", True),
+        ("--xla_cpu_enable_fast_math=0 --xla_cpu_enable_fast_math=1", True),
+        ("--xla_cpu_enable_fast_math --xla_cpu_enable_fast_math=false", False),
+        ("--xla_cpu_enable_fast_min_max=false", False),
+    ],
+)
+def test_fast_math_is_refused(flags, is_on, monkeypatch):
+    x = jnp.zeros(len(flags), F32)  # A new shape, and a back end that has read the real flags.
+    monkeypatch.setenv("XLA_FLAGS", flags)
+    if is_on:
+        with pytest.raises(RuntimeError, match=r"exp: XLA_FLAGS has .* Remove the flag"):
+            ja.exp(x)
+    else:
+        assert_same(ja.exp(x), np.ones_like(x))
 
 
 def test_clearing_jax_caches_frees_the_programs():
