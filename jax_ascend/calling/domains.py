@@ -1,58 +1,144 @@
-"""Valid values for tensors in which any random number will not do. `golden` draws from these."""
+"""The values that an integer tensor may hold, where any number will not do.
 
+A chip's host never sees values, so no operator refuses them. `golden` draws valid ones, and
+`compare` gives no verdict on a call whose values leave the chip's results undefined.
+"""
+
+import dataclasses
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from jax_ascend.core.checks import Shape
+from jax_ascend.core.tensor import unwrapped
 
-# Draws integers of a shape. They are converted to the tensor's own integer type.
-Domain = Callable[[np.random.Generator, Shape], np.ndarray]
+# Gives the values of a call's tensor, by its name.
+Reader = Callable[[str], np.ndarray]
+
+_KEYS_AT_ONCE = 2**20
+
+
+@dataclasses.dataclass(frozen=True)
+class Domain:
+    """The valid values of one argument.
+
+    Attributes:
+      draw: gives integers of a shape. They are converted to the tensor's own integer type.
+      fault: says what is wrong with some values, if anything. Without it, all are harmless.
+      is_used: says which elements the chip uses, where other tensors decide that.
+    """
+
+    draw: Callable[[np.random.Generator, Shape], np.ndarray]
+    fault: Callable[[np.ndarray], str | None] | None = None
+    is_used: Callable[[Reader], np.ndarray] | None = None
+
+    def within(
+        self,
+        lowest: int,
+        highest: float = math.inf,
+        is_used: Callable[[Reader], np.ndarray] | None = None,
+    ) -> "Domain":
+        """The same draws, for indices at which the chip reads without checking them."""
+
+        def fault(values: np.ndarray) -> str | None:
+            if values.size and (low := int(values.min())) < lowest:
+                return f"holds {low}, but must hold nothing below {lowest}"
+            if values.size and (high := int(values.max())) > highest:
+                return f"holds {high}, but must hold nothing above {highest}"
+            return None
+
+        return Domain(self.draw, fault, is_used)
+
+
+def first_fault(domains: Mapping[str, Domain], arguments: Mapping[str, Any]) -> str | None:
+    """What is wrong with the first argument whose values make the chip's results undefined."""
+
+    def read(name: str) -> np.ndarray:
+        return np.asarray(unwrapped(arguments[name]))
+
+    for name, domain in domains.items():
+        if domain.fault and arguments[name] is not None:
+            values = read(name)[domain.is_used(read)] if domain.is_used else read(name)
+            if fault := domain.fault(values):
+                return f"`{name}` {fault}"
+    return None
 
 
 def picks_among(count: int) -> Domain:
     """Numbers below `count`, which differ within a row if there are enough."""
 
     def draw(random: np.random.Generator, shape: Shape) -> np.ndarray:
-        if len(shape) < 2 or shape[-1] > count:
+        if len(shape) < 2 or not 0 < shape[-1] <= count:
             return random.integers(max(count, 1), size=shape)
-        return random.random((*shape[:-1], count)).argsort()[..., : shape[-1]]
+        picks = np.empty((math.prod(shape[:-1]), shape[-1]), np.int64)
+        step = max(_KEYS_AT_ONCE // count, 1)
+        for start in range(0, len(picks), step):
+            rows = picks[start : start + step]
+            rows[:] = random.random((len(rows), count)).argsort()[:, : shape[-1]]
+        return picks.reshape(shape)
 
-    return draw
+    return Domain(draw)
 
 
-def permutation(random: np.random.Generator, shape: Shape) -> np.ndarray:
-    return random.permutation(math.prod(shape)).reshape(shape)
+def group_ends(rows: int, *, covers: bool = False) -> Domain:
+    """The row at which each group ends. The last one drawn ends at `rows`.
 
-
-def group_ends(rows: int) -> Domain:
-    """The row at which each group ends. The last ends at `rows`."""
+    With `covers`, every row needs a group, and an end past the last row is harmless.
+    """
 
     def draw(random: np.random.Generator, shape: Shape) -> np.ndarray:
         ends = np.sort(random.integers(rows + 1, size=shape[0]))
         ends[-1:] = rows
         return ends
 
-    return draw
+    def fault(values: np.ndarray) -> str | None:
+        ends = [0, *values.tolist()]
+        for group, (start, end) in enumerate(itertools.pairwise(ends)):
+            if end < start:
+                return f"ends group {group} at {end}, before its start at {start}"
+        if ends[-1] < rows if covers else ends[-1] > rows:
+            return f"ends its last group at {ends[-1]}, but there are {rows} rows"
+        return None
+
+    return Domain(draw, fault)
 
 
-def group_sizes(rows: int) -> Domain:
-    """Sizes that add up to `rows`. A shape `[E, 2]` gets (group, size) pairs, empty groups last."""
+def group_sizes(rows: int, *, may_overrun: bool = False) -> Domain:
+    """Sizes that add up to `rows`. A shape `[E, 2]` has (group, size) pairs, empty groups last."""
 
     def draw(random: np.random.Generator, shape: Shape) -> np.ndarray:
-        sizes = np.diff(group_ends(rows)(random, shape), prepend=0)
+        sizes = np.diff(group_ends(rows).draw(random, shape), prepend=0)
         order = np.argsort(sizes == 0, kind="stable")
         return sizes if len(shape) == 1 else np.stack([order, sizes[order]], -1)
 
-    return draw
+    def fault(values: np.ndarray) -> str | None:
+        # Python's integers, since a sum of int64 could wrap back into range.
+        sizes = (values if values.ndim == 1 else values[:, 1]).tolist()
+        if min(sizes, default=0) < 0:
+            return f"gives a group the size {min(sizes)}"
+        if sum(sizes) > rows and not may_overrun:
+            return f"has sizes that add up to {sum(sizes)}, but there are {rows} rows"
+        return None if values.ndim == 1 else _fault_of_pairs(values)
+
+    return Domain(draw, fault)
 
 
-def exponent_codes(random: np.random.Generator, shape: Shape) -> np.ndarray:
-    """E8M0 scales from 2**-7 to 1."""
-    return random.integers(120, 128, shape)
+def _fault_of_pairs(pairs: np.ndarray) -> str | None:
+    busy = pairs[pairs[:, 1] > 0]
+    if pairs[len(busy) :, 1].any():
+        return "has an empty group before one with rows, but must list the empty ones last"
+    if unknown := [expert for expert in busy[:, 0].tolist() if not 0 <= expert < len(pairs)]:
+        return f"names expert {unknown[0]}, but there are {len(pairs)} experts"
+    return None
 
 
-def scale_words(random: np.random.Generator, shape: Shape) -> np.ndarray:
-    """64-bit scales that hold a float32 from 2**-10 to 2**-6."""
-    return random.integers(117 << 10, 121 << 10, shape) << 13 | 1 << 46
+permutation = Domain(lambda random, shape: random.permutation(math.prod(shape)).reshape(shape))
+# E8M0 scales from 2**-7 to 1.
+exponent_codes = Domain(lambda random, shape: random.integers(120, 128, shape))
+# 64-bit scales that hold a float32 from 2**-10 to 2**-6.
+scale_words = Domain(
+    lambda random, shape: random.integers(117 << 10, 121 << 10, shape) << 13 | 1 << 46
+)

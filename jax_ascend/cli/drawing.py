@@ -18,7 +18,7 @@ def drawn(
     word, shape = spec.storage_dtype, spec.shape
     domain = exponent_codes if spec.dtype == E8M0 else domain
     if domain and word.kind in "iu":
-        words = domain(random, shape).astype(word)
+        words = domain.draw(random, shape).astype(word)
     elif word.kind == "b":
         words = random.random(shape) < 0.5
     elif word.kind in "iu" and "float" not in spec.dtype:

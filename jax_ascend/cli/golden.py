@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jax_ascend import files
+from jax_ascend.calling.domains import first_fault
 from jax_ascend.calling.results import flattened
 from jax_ascend.cli.drawing import drawn
 from jax_ascend.cli.options import add_call_arguments, read_call, with_device_types
@@ -82,9 +83,12 @@ def run(arguments: argparse.Namespace) -> int:
             )
 
     rows = [[paths[stem].name, spec.text, ""] for stem, spec in specs.items()]
+    fault = first_fault(call.recipe.domains, bound)
     for row, (name, result) in zip(rows[-len(call.results) :], call.results.items(), strict=True):
         part = call.defined_part(name, bound)
-        if not result.is_defined or (part is not None and not part.all()):
+        if fault:
+            row[-1] = f"a chip leaves it undefined, as {fault}"
+        elif not result.is_defined or (part is not None and not part.all()):
             row[-1] = "a chip leaves it undefined" + " in part" * result.is_defined
     print(f"{operator.name} on {call.soc.name}, seed {arguments.seed}")
     print(textwrap.indent(table(rows), "  "))

@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jax_ascend.calling import Operand, find_operator
+from jax_ascend.calling.domains import first_fault
 from jax_ascend.calling.results import flattened
 from jax_ascend.comparison import patterns
 from jax_ascend.comparison.measuring import is_identical, measure
-from jax_ascend.comparison.reading import read
+from jax_ascend.comparison.reading import Reading, read
 from jax_ascend.comparison.report import Explanation, Report
 from jax_ascend.comparison.rerun import Rerun
 from jax_ascend.comparison.search import explain
@@ -36,7 +37,8 @@ def compare(
       exact: pass only identical bytes, whatever the standard allows.
 
     Raises:
-      ValueError: a dump cannot be its result in any known dtype or layout.
+      ValueError: a dump cannot be its result in any known dtype or layout, no element can be
+        compared, or a group list or an index leaves the chip's results undefined.
       AclnnError: the chip would refuse the call.
 
     >>> import numpy as np
@@ -49,20 +51,13 @@ def compare(
         raise ValueError(f"compare: `edition` is {edition!r}, but must be one of {[*EDITIONS]}.")
     operator = find_operator(op)
     call = Rerun(operator, operator.bind(*args, **kwargs))
-    dumps = _by_name(call, actual)
-    not_compared, readings = {}, {}
-    for name, result in call.declared.items():
-        if not result.is_defined:
-            not_compared[name] = "the chip leaves it undefined in this call"
-        elif dumps.get(name) is None:
-            not_compared[name] = "no dump was given"
-        else:
-            readings[name] = read(dumps[name], call.results[name])
-    if not readings:
-        defined = [name for name, result in call.declared.items() if result.is_defined]
+    if fault := first_fault(call.domains, call.arguments):
         raise ValueError(
-            f"compare: there is nothing to compare. Give a dump of {' or '.join(defined)}."
+            f"compare: {fault}. A chip does not check that, and its results are then undefined, so "
+            "no dump is right. Check that the values, and the options that say how to read them, "
+            "are the device's. If they are, the fault is in the code that made them."
         )
+    readings, not_compared = _read_all(call, _by_name(call, actual))
 
     wrong = {
         name: call.results[name].where_defined(reading.words)
@@ -88,6 +83,31 @@ def compare(
             )
         results[name] = report
     return Report(operator.name, call.soc.name, edition, results, not_compared, explanations, exact)
+
+
+def _read_all(call: Rerun, dumps: Mapping[str, Any]) -> tuple[dict[str, Reading], dict[str, str]]:
+    """The dumps that can be compared, and why the other results cannot."""
+    readings, not_compared, wanted = {}, {}, []
+    for name, expected in call.results.items():
+        if not (expected.result.is_defined and expected.defined_share):
+            not_compared[name] = "the chip leaves it undefined in this call"
+            continue
+        if dumps.get(name) is None:
+            not_compared[name] = "no dump was given"
+        else:
+            readings[name] = read(dumps[name], expected)
+        if expected.words.size:
+            wanted.append(name)
+    if not wanted:
+        raise ValueError(
+            f"compare: there is nothing to compare, as this call of {call.operator.name} writes no "
+            "element. Dump a call whose tensors, and whose groups if it has any, are not all empty."
+        )
+    if readings.keys().isdisjoint(wanted):
+        raise ValueError(
+            f"compare: there is nothing to compare. Give a dump of {' or '.join(wanted)}."
+        )
+    return readings, not_compared
 
 
 def _by_name(call: Rerun, actual: Dumps) -> Mapping[str, Any]:

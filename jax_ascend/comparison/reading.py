@@ -58,7 +58,7 @@ def read(dump: Any, expected: Expected) -> Reading:
         conversion = f"{given} reshaped in row-major order"
     notes += [conversion] if conversion else []
     if expected.defined is not None and not expected.defined.all():
-        notes.append("the part that the chip leaves undefined is taken as equal")
+        notes.append("the part that the chip leaves undefined is left out")
     return dataclasses.replace(reading, notes=(*notes, *reading.notes))
 
 

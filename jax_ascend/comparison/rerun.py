@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 import jax
@@ -41,6 +42,13 @@ class Expected:
     def is_mx_scale(self) -> bool:
         return self.result.role == Role.SCALE and self.blocks is not None
 
+    @property
+    def defined_share(self) -> Fraction:
+        """How much of it the chip writes."""
+        if self.defined is None or not self.defined.size:
+            return Fraction(1)
+        return Fraction(int(np.count_nonzero(self.defined)), self.defined.size)
+
     def where_defined(self, dump: np.ndarray) -> np.ndarray:
         """The dump, with the expected words wherever the chip writes none."""
         if self.defined is None:
@@ -58,7 +66,7 @@ class Rerun:
         self.soc, self.tiling = self._call.soc, self._call.recipe.tiling
         self.arguments = {name: _off_chip(value) for name, value in arguments.items()}
         self.arguments["soc"] = self.soc
-        self.declared = self._call.results
+        self.declared, self.domains = self._call.results, self._call.recipe.domains
         self.free_steps = tuple(
             dict.fromkeys(step for result in self.declared.values() for step in result.free_steps)
         )

@@ -8,22 +8,30 @@ import pytest
 from catalogued import SMALL, case
 from comparison.planting import GAMMA, X2, X, causes, nudged
 
+import jax_ascend as ja
 from jax_ascend.comparison import compare
 from validation import oracle
 from validation.catalogue import entries
 
 QUICK = ("dynamic_quant", "exp", "format_cast", "moe_token_permute")
+ROWS_NAMED_BY = {
+    "expanded_src_to_dst_row": "expanded_permuted_rows",
+    "export_for_source_row": "bias",
+}
 
 
 @pytest.mark.parametrize(
     "name", [case(name, id=name, slow=name not in QUICK) for name in entries()]
 )
 def test_every_operator_passes_its_own_results_and_fails_a_flipped_bit(name):
-    call = SMALL[name]
-    first, *others = map(np.asarray, jax.tree.leaves(call.run()))
-    assert compare(name, **call.arguments, actual=[first, *others]).identical
+    arguments = dict(SMALL[name].arguments)
+    if name == "moe_finalize_routing":  # Its sample has indices that a chip leaves undefined.
+        for argument, rows in ROWS_NAMED_BY.items():
+            arguments[argument] = arguments[argument].clip(0, len(arguments[rows]) - 1)
+    first, *others = map(np.asarray, jax.tree.leaves(getattr(ja, name)(**arguments)))
+    assert compare(name, **arguments, actual=[first, *others]).identical
     wrong = nudged(first, (0,) * first.ndim, 2 ** (8 * first.itemsize - 2))
-    report = compare(name, **call.arguments, actual=[wrong, *others])
+    report = compare(name, **arguments, actual=[wrong, *others])
     assert next(iter(report.results.values())).differing == 1
     assert not report.explanations
 
@@ -124,9 +132,8 @@ def test_complex_numbers_compare_by_part():
     assert "no edition covers complex64" in result.rule
 
 
-def test_scalars_and_empty_results():
+def test_scalars():
     assert compare("exp", np.float32(0), actual=np.float32(2)).results["y"].first.index == ()
-    assert compare("exp", np.zeros((0, 3), np.float32), actual=np.zeros(0, np.float32)).identical
 
 
 def test_results_that_were_not_compared_are_listed():

@@ -54,7 +54,8 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         return gated(rows, arrays.group_index, gate, split).reshape(shape)
 
     steps = launch("ClippedSwiglu", x, args.group_index)
-    return Recipe(results, kernel, steps, domains={"group_index": group_sizes(split.rows)})
+    domains = {"group_index": group_sizes(split.rows, may_overrun=True)}
+    return Recipe(results, kernel, steps, domains=domains)
 
 
 @operator(_contract, "y", look_alikes=each(interleaved=(True, False)))

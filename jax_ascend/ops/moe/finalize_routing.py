@@ -1,9 +1,11 @@
 """`moe_finalize_routing`."""
 
 import math
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jax_ascend.calling import (
     Arguments,
@@ -16,7 +18,7 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
-from jax_ascend.calling.domains import picks_among
+from jax_ascend.calling.domains import Reader, picks_among
 from jax_ascend.core.checks import ACLNN, TILING
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.kernels.moe.combining import Picks, Summing, combine
@@ -40,9 +42,12 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         return Recipe(results)
     is_950 = soc.arch == Arch.ASCEND950
     summing = Summing(starts_from_zero=is_950, in_float16=rows.dtype == "float16" and not is_950)
+    order: Literal["C", "F"] = "C" if args.drop_pad_mode in _PICK_MAJOR_MODES else "F"
+
+    def has_row(read: Reader) -> np.ndarray:
+        return read("expanded_src_to_dst_row").reshape(picks, tokens, order=order).T >= 0
 
     def kernel(arrays: Arguments) -> jax.Array:
-        order = "C" if args.drop_pad_mode in _PICK_MAJOR_MODES else "F"
         places = arrays.expanded_src_to_dst_row.reshape(picks, tokens, order=order)
         weights, experts = jax.tree.map(
             jnp.transpose, (arrays.scales, arrays.export_for_source_row)
@@ -52,10 +57,15 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         return combine(flat, Picks(places, weights, experts), summing, skips, arrays.bias)
 
     inputs = rows, indices, args.skip1, args.skip2, args.bias, scales, args.export_for_source_row
+    lowest = -1 if is_950 or args.drop_pad_mode in _PADDED_MODES else 0
+    last_row = math.prod(rows.shape[:-1]) - 1
     domains = {
-        "expanded_src_to_dst_row": row_indices(indices, rows),
-        "export_for_source_row": picks_among(args.bias.shape[0] if args.bias else picks),
+        "expanded_src_to_dst_row": row_indices(indices, rows).within(lowest, last_row),
+        "export_for_source_row": picks_among(picks),
     }
+    if args.bias:
+        count = args.bias.shape[0]
+        domains["export_for_source_row"] = picks_among(count).within(0, count - 1, has_row)
     return Recipe(results, kernel, launch("MoeFinalizeRoutingV2", *inputs), domains=domains)
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 import jax
+import numpy as np
 
 from jax_ascend.calling import Arguments, Operand, Out, Recipe, Result, dispatch, launch, operator
+from jax_ascend.calling.domains import Reader
 from jax_ascend.core.checks import ACLNN, TILING, TORCH
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.kernels.moe.combining import Picks, Summing, combine
@@ -44,7 +46,16 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         return combine(arrays.permuted_tokens, Picks(places.T, weights), summing)
 
     steps = launch("MoeTokenUnpermute", rows, indices, probs)
-    return Recipe(results, kernel, steps, domains={"sorted_indices": row_indices(indices, rows)})
+    # Every chip skips an index past the last row, but only some skip -1.
+    domain = row_indices(indices, rows).within(
+        -1 if is_950 else 0,
+        is_used=_has_weight if probs and summing.skips_zero_weights else None,
+    )
+    return Recipe(results, kernel, steps, domains={"sorted_indices": domain})
+
+
+def _has_weight(read: Reader) -> np.ndarray:
+    return read("probs").reshape(-1) != 0
 
 
 @operator(_contract, "y")

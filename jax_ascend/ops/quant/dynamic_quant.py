@@ -18,7 +18,7 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
-from jax_ascend.calling.domains import group_ends
+from jax_ascend.calling.domains import Domain, group_ends
 from jax_ascend.core.checks import ACLNN, MAX_RANK, PAD_WITH_ZEROS, TILING, TORCH
 from jax_ascend.core.dtypes import HIFLOAT8
 from jax_ascend.core.soc import Arch, Soc
@@ -116,7 +116,9 @@ def _contract(soc: Soc, args: Arguments, *, symmetric: bool) -> Recipe:
 
     name = "DynamicQuant" if symmetric else "DynamicQuantV2"
     steps = launch(name, x, args.smooth_scales, args.group_index, outputs=len(results))
-    return Recipe(results, kernel, steps, tiling, domains={"group_index": group_ends(split.rows)})
+    ends = group_ends(split.rows, covers=True)
+    domains = {"group_index": ends if groups and support.smooths else Domain(ends.draw)}
+    return Recipe(results, kernel, steps, tiling, domains=domains)
 
 
 def _check_in_aclnn(soc: Soc, args: Arguments, dtype: str) -> None:
