@@ -21,8 +21,11 @@ class Cast:
         if elements.is_float(dtype) and dtype not in elements.NARROW_FLOATS:
             return elements.codes_of(values.astype(elements.scalar_type(dtype)), dtype)
         convert = self._float_codes if elements.is_float(dtype) else self._integer_codes
+        flat = values.reshape(-1)
+        parts = [flat[chunk] for chunk in elements.chunks(flat.size)] or [flat]
         with np.errstate(invalid="ignore"):
-            return convert(values.astype(np.float64), dtype, mode)
+            codes = [convert(part.astype(np.float64), dtype, mode) for part in parts]
+        return np.concatenate(codes).reshape(values.shape)
 
     def _integer_codes(self, values: np.ndarray, dtype: str, mode: str) -> np.ndarray:
         bits = 4 if dtype == "int4" else 8 * np.dtype(dtype).itemsize

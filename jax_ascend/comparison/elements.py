@@ -1,6 +1,7 @@
 """Stored words as elements: their codes, their values, and the steps between two of them."""
 
 import functools
+from collections.abc import Iterator
 
 import ml_dtypes
 import numpy as np
@@ -10,6 +11,12 @@ from jax_ascend.core.dtypes import DTYPES, E8M0, FP4, FP8, HIFLOAT8
 
 NARROW_FLOATS = (*FP4, *FP8, HIFLOAT8, E8M0)
 _COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
+_CHUNK = 2**16
+
+
+def chunks(size: int) -> Iterator[slice]:
+    """Runs of elements. A value takes 16 times a 4-bit code's memory, so few may exist at once."""
+    return (slice(start, min(start + _CHUNK, size)) for start in range(0, size, _CHUNK))
 
 
 def is_packed(dtype: str) -> bool:
@@ -62,11 +69,12 @@ def value_table(dtype: str) -> np.ndarray:
 
 def differing(first: np.ndarray, second: np.ndarray, dtype: str) -> np.ndarray:
     """Where two arrays of codes differ, with any NaN equal to any other."""
-    differs = np.asarray(first != second)
-    if is_float(dtype):
-        first_nan, second_nan = (np.isnan(values_of(c[differs], dtype)) for c in (first, second))
-        differs[differs.copy()] = ~(first_nan & second_nan)
-    return differs
+    a, b = first.reshape(-1), second.reshape(-1)
+    differs = a != b
+    for chunk in chunks(a.size) if is_float(dtype) else ():
+        at = chunk.start + np.flatnonzero(differs[chunk])
+        differs[at] = ~(np.isnan(values_of(a[at], dtype)) & np.isnan(values_of(b[at], dtype)))
+    return differs.reshape(first.shape)
 
 
 def steps_between(first: np.ndarray, second: np.ndarray, dtype: str) -> np.ndarray:

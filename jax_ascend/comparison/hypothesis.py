@@ -11,8 +11,6 @@ from jax_ascend.comparison.casts import USUAL_CAST, Cast
 from jax_ascend.comparison.rerun import Rerun, Words
 from jax_ascend.numerics.variation import FreeStep
 
-_CHUNK = 2**16  # A wrong guess fails early, so it need not convert a whole tensor.
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Hypothesis:
@@ -65,8 +63,7 @@ class Hypothesis:
 
         dtype, dumped = self.call.declared[name].spec.dtype, dumped.reshape(-1)
         ends = [end(-1), end(1)] if moving else [end(0)]
-        for start in range(0, dumped.size, _CHUNK):
-            chunk = slice(start, start + _CHUNK)
+        for chunk in elements.chunks(dumped.size):  # A wrong guess fails in the first.
             codes = [self._codes(name, values[chunk]) for values in ends]
             wrong = np.all([elements.differing(c, dumped[chunk], dtype) for c in codes], axis=0)
             if moving and self.call.declared[name].role != Role.INDEX:

@@ -54,6 +54,8 @@ def _untile(flat: np.ndarray, expected: Expected, narrow: bool = False) -> np.nd
     if flat.size != math.prod(tiles.storage):
         if flat.size != expected.words.size:
             return None
+        if tiles.shape[-2] == 1 or tiles.shape[-1] <= tiles.storage[-1]:
+            return flat.reshape(tiles.shape)  # One row or column of tiles is in row-major order.
         # The tiles at the edges are cut short.
         is_inside = tiles.laid_out(np.ones(tiles.shape, bool))
         whole = np.zeros(tiles.storage, flat.dtype)

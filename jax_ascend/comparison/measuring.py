@@ -3,11 +3,14 @@
 import numpy as np
 
 from jax_ascend.comparison import elements, standards
+from jax_ascend.comparison.differences import Differences
 from jax_ascend.comparison.locations import locate
 from jax_ascend.comparison.reading import Reading
 from jax_ascend.comparison.report import Place, ResultReport
 from jax_ascend.comparison.rerun import Expected, Rerun
 from jax_ascend.core.tiling import Tiling
+
+_DISTANCES = ("sign of zero", "1", "2", "more", "NaN")
 
 
 def is_identical(reading: Reading, expected: Expected) -> bool:
@@ -21,22 +24,22 @@ def measure(
     call: Rerun, name: str, reading: Reading, edition: standards.Edition, *, locates: bool
 ) -> ResultReport:
     expected = call.results[name]
-    dtype = expected.dtype
-    words = expected.where_defined(reading.words)
-    wanted, dumped = (elements.codes_of(w, dtype) for w in (expected.words, words))
-    differs = elements.differing(wanted, dumped, dtype)
-    pair = wanted[differs], dumped[differs]
-    steps = elements.steps_between(*pair, dtype)
-    distance = np.zeros(differs.shape, np.float32)
-    distance[differs] = steps
-    differences = standards.Differences(dtype, differs.size, *pair, steps)
+    dtype, differences = expected.dtype, Differences(expected, reading.words)
     verdict = standards.judge(expected.result.role, differences, edition)
     if reading.layout:
         verdict = verdict._replace(passed=False, measured="a wrong layout, which always fails")
 
-    positions = np.flatnonzero(differs)
-    ranks = (0, int(np.argmax(steps))) if steps.size else ()
-    places = {n: _place(differences, n, positions[n], differs, call.tiling) for n in ranks}
+    differs = differences.differs
+    distance, counts = np.zeros(differs.size, np.float32), np.zeros(len(_DISTANCES), int)
+    first = worst = None
+    for pairs in differences:
+        steps = differences.steps(pairs)
+        distance[pairs.positions] = steps
+        counts += np.bincount(np.digitize(steps, [1, 2, 3, np.inf]), minlength=len(_DISTANCES))
+        if first is None:
+            first = worst = _place(differences, pairs.positions[0], steps[0], call.tiling)
+        if worst and steps.max() > worst.distance:
+            worst = _place(differences, pairs.positions[steps.argmax()], steps.max(), call.tiling)
     is_wide_float = elements.is_float(dtype) and dtype not in elements.NARROW_FLOATS
     return ResultReport(
         name=name,
@@ -46,38 +49,21 @@ def measure(
         rule=verdict.rule,
         measured=verdict.measured,
         identical=is_identical(reading, expected),
-        differing=steps.size,
+        differing=int(counts.sum()),
         unit="ulp" if is_wide_float else "code",
-        distances=_histogram(steps),
-        first=places.get(0),
-        worst=places[ranks[1]] if ranks else None,
+        distances={label: int(n) for label, n in zip(_DISTANCES, counts, strict=True) if n},
+        first=first,
+        worst=worst,
         locations=tuple(locate(differs, expected, call.tiling)) if locates else (),
         notes=reading.notes,
         differs=differs,
-        distance=distance,
+        distance=distance.reshape(differs.shape),
     )
 
 
-def _histogram(steps: np.ndarray) -> dict[str, int]:
-    bins = {
-        "sign of zero": steps == 0,
-        "1": steps == 1,
-        "2": steps == 2,
-        "more": (steps > 2) & np.isfinite(steps),
-        "NaN": np.isinf(steps),
-    }
-    return {label: int(members.sum()) for label, members in bins.items() if members.any()}
-
-
-def _place(
-    differences: standards.Differences,
-    rank: int,
-    position: int,
-    differs: np.ndarray,
-    tiling: Tiling | None,
-) -> Place:
-    dtype, steps = differences.dtype, float(differences.steps[rank])
-    codes = np.array([differences.expected[rank], differences.actual[rank]])
+def _place(differences: Differences, position: int, steps: float, tiling: Tiling | None) -> Place:
+    dtype, differs = differences.dtype, differences.differs
+    codes = np.array([differences.expected[position], differences.actual[position]])
     expected, actual = elements.values_of(codes, dtype).tolist()
     digits = 1 if elements.is_packed(dtype) else 2 * codes.itemsize
     expected_bits, actual_bits = (f"0x{code:0{digits}x}" for code in codes.tolist())
@@ -87,5 +73,5 @@ def _place(
         row = int(position) // (differs.size // tiling.split.rows)
         core = tiling.core_of(row) if owns_rows else None
     index = tuple(map(int, np.unravel_index(position, differs.shape)))
-    distance = int(steps) if np.isfinite(steps) else steps
+    distance = int(steps) if np.isfinite(steps) else float(steps)
     return Place(index, expected, actual, expected_bits, actual_bits, distance, core)

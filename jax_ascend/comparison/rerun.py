@@ -80,6 +80,9 @@ class Rerun:
             self._remembered[key] = compute()
         return self._remembered[key]
 
+    def forget(self) -> None:
+        self._remembered.clear()
+
     @functools.cached_property
     def results(self) -> dict[str, Expected]:
         def expected(name: str, storage: jax.Array) -> Expected:

@@ -1,7 +1,8 @@
 """Finding every smallest set of faults that reproduces a dump."""
 
+import collections
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -26,25 +27,23 @@ def explain(call: Rerun, readings: Mapping[str, Reading]) -> list[Faults]:
     """Faults of arithmetic are done to the call and those of layout undone in the dump."""
     dumps = {name: reading.words for name, reading in readings.items() if reading.words.size}
     shown = tuple(dict.fromkeys(r.layout for r in readings.values() if r.layout))
-    hypotheses = _Hypotheses(call)
-    found: list[Faults] = []
+    found: dict[Faults, int] = {}  # Each with its place among the combinations.
 
     def is_new(faults: Faults) -> bool:
         return not any(set(known) <= set(faults) for known in found)
 
     with np.errstate(all="ignore"):
         allowances = list(_allowed_variation(call))
-        for faults in _combinations(call):
-            if not is_new(faults) or (hypothesis := hypotheses.of(faults)) is None:
-                continue
+        for place, faults, hypothesis in _hypotheses(call, is_new):
             versions = [
                 {name: call.results[name].where_defined(words) for name, words in version.items()}
                 for version in _undone(call, dumps, faults)
             ]
             for allowed, moving in allowances:
                 if is_new(faults + allowed) and any(hypothesis.gives(v, moving) for v in versions):
-                    found.append(faults + allowed)
-    return [(*shown, *faults) or (_NAN_BITS,) for faults in sorted(found, key=len)]
+                    found[faults + allowed] = place
+    in_order = sorted(found, key=lambda faults: (len(faults), found[faults]))
+    return [(*shown, *faults) or (_NAN_BITS,) for faults in in_order]
 
 
 def _allowed_variation(call: Rerun) -> Iterator[tuple[Faults, tuple[FreeStep, ...]]]:
@@ -83,27 +82,34 @@ def _undone(call: Rerun, dumps: Words, faults: Faults) -> Iterator[Words]:
             yield from _undone(call, {**dumps, **dict(some)}, faults[1:])
 
 
-class _Hypotheses:
-    """Runs each variant of a call once."""
+def _hypotheses(
+    call: Rerun, is_wanted: Callable[[Faults], bool]
+) -> Iterator[tuple[int, Faults, Hypothesis]]:
+    """Each wanted combination that a chip would run, after all its subsets, with its place.
 
-    def __init__(self, call: Rerun) -> None:
-        self._call = call
-        self._variants: dict[Faults, Rerun | None] = {(): call}
+    Those that pass the same arguments come together, so each variant of the call runs once and
+    only one holds its results at a time.
+    """
+    by_variant = collections.defaultdict(list)
+    for place, faults in enumerate(_combinations(call)):
+        by_variant[tuple(fault for fault in faults if fault.arguments)].append((place, faults))
+    for changing, combinations in by_variant.items():
+        if not is_wanted(changing) or (variant := _variant(call, changing)) is None:
+            continue
+        for place, faults in combinations:
+            if is_wanted(faults):
+                cast = {name: value for fault in faults for name, value in fault.cast.items()}
+                yield place, faults, Hypothesis(variant, Cast(**cast))
+        variant.forget()
 
-    def of(self, faults: Faults) -> Hypothesis | None:
-        """`None` if no chip would run the call with these faults."""
-        key = tuple(fault for fault in faults if fault.arguments)
-        if key not in self._variants:
-            self._variants[key] = self._variant(key)
-        variant = self._variants[key]
-        cast = Cast(**{name: value for fault in faults for name, value in fault.cast.items()})
-        return Hypothesis(variant, cast) if variant else None
 
-    def _variant(self, faults: Faults) -> Rerun | None:
-        changes = {name: value for fault in faults for name, value in fault.arguments.items()}
-        try:
-            variant = self._call.changed(**changes)
-        except (AclnnError, NotImplementedError):
-            return None
-        pairs = zip(variant.declared.values(), self._call.declared.values(), strict=False)
-        return variant if all(ours.spec == theirs.spec for ours, theirs in pairs) else None
+def _variant(call: Rerun, faults: Faults) -> Rerun | None:
+    if not faults:
+        return call
+    changes = {name: value for fault in faults for name, value in fault.arguments.items()}
+    try:
+        variant = call.changed(**changes)
+    except (AclnnError, NotImplementedError):
+        return None
+    pairs = zip(variant.declared.values(), call.declared.values(), strict=False)
+    return variant if all(ours.spec == theirs.spec for ours, theirs in pairs) else None
