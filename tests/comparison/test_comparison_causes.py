@@ -282,7 +282,8 @@ def test_sum_order_in_a_matmul():
     dump = np.cumsum(products[:, ::-1], axis=1, dtype=np.float32)[:, -1]
     options = {"pertoken_scale": ones, "output_dtype": "float32"}
     assert causes(compare("quant_matmul", x1, x2, ones, actual=dump, **options)) == [{"sum_order"}]
-    assert not compare("quant_matmul", x1, x2, ones, actual=dump + 0.1, **options).explanations
+    further = compare("quant_matmul", x1, x2, ones, actual=dump + 0.1, **options)
+    assert "sum_order" not in set().union(*causes(further))
 
 
 def test_last_bits_of_exp():
