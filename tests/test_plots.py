@@ -206,6 +206,21 @@ def test_commands_write_a_picture_beside_valid_json(folder, capsys, command, nam
     assert drawn in Path(name).read_bytes()
 
 
+@pytest.mark.parametrize(
+    ("command", "name"), [(COMPARE, "a.png"), (COMPARE, "a.pdf"), (EVALUATE, "a.svg")]
+)
+def test_commands_replace_only_their_own_pictures(folder, capsys, command, name):
+    line, path = [*command.split(), name], Path(name)
+    plots.format_grid("int4").savefig(path)
+    before = path.read_bytes()
+    assert (main(line), path.read_bytes()) == (2, before)
+    assert "--force" in capsys.readouterr().err
+    assert (main([*line, "--force"]), main(line)) == (0, 0)
+    assert path.read_bytes() != before
+    path.chmod(0o444)
+    assert main(line) == 2
+
+
 @pytest.mark.parametrize("command", [COMPARE, EVALUATE])
 @pytest.mark.parametrize(
     ("name", "message"),

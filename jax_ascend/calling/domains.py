@@ -77,7 +77,9 @@ def picks_among(count: int) -> Domain:
         step = max(_KEYS_AT_ONCE // count, 1)
         for start in range(0, len(picks), step):
             rows = picks[start : start + step]
-            rows[:] = random.random((len(rows), count)).argsort()[:, : shape[-1]]
+            keys = random.random((len(rows), count))
+            least = keys.argpartition(shape[-1] - 1)[:, : shape[-1]]
+            rows[:] = np.take_along_axis(least, np.take_along_axis(keys, least, 1).argsort(), 1)
         return picks.reshape(shape)
 
     return Domain(draw)

@@ -7,6 +7,7 @@ Each subcommand is a module with a one-line docstring, `add_arguments(parser)` a
 import argparse
 import contextlib
 import importlib
+import io
 import os
 import signal
 import sys
@@ -27,6 +28,9 @@ _USER_ERRORS = (ValueError, TypeError, OSError, NotImplementedError, ModuleNotFo
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # What a terminal cannot show is escaped, as it is on standard error.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = _parse(sys.argv[1:] if argv is None else argv)
         with warnings.catch_warnings(), _interrupted_by_sigterm():

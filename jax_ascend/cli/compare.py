@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
     operator, args, kwargs, input_paths = read_call(arguments)
     call = operator.prepare(operator.bind(*args, **kwargs))
     actual, dump_paths = _read_dumps(call, arguments.actual)
-    plot = arguments.plot and PlotFile(arguments.plot, [*input_paths, *dump_paths])
+    plot = arguments.plot and PlotFile(arguments.plot, [*input_paths, *dump_paths], arguments.force)
     report = compare(
         operator.function,
         *args,

@@ -64,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from jax_ascend import llm  # Here, so that the other commands do not load it.
 
-    plot = arguments.plot and PlotFile(arguments.plot, _input_paths(arguments))
+    plot = arguments.plot and PlotFile(arguments.plot, _input_paths(arguments), arguments.force)
     report = llm.evaluate(
         arguments.model,
         text=arguments.text,

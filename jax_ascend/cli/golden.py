@@ -1,7 +1,6 @@
 """Make seeded inputs, and write them and the results as raw files for a kernel's test."""
 
 import argparse
-import contextlib
 import os
 import textwrap
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_ascend import files
 from jax_ascend.calling.domains import first_fault
 from jax_ascend.calling.results import flattened
 from jax_ascend.cli.drawing import drawn
@@ -18,6 +16,7 @@ from jax_ascend.cli.options import add_call_arguments, read_call, with_device_ty
 from jax_ascend.core.display import printable, table
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tensor import Tensor
+from jax_ascend.files.atomic import write_together
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,12 +74,11 @@ def run(arguments: argparse.Namespace) -> int:
     )
 
     arguments.output.mkdir(parents=True, exist_ok=True)
-    with contextlib.ExitStack() as drafts:  # No file appears unless all could be written.
-        for stem, value in arrays.items():
-            stream = drafts.enter_context(files.atomic_write(paths[stem], inputs=input_paths))
-            stream.write(
-                np.asarray(value.storage if isinstance(value, Tensor) else value).tobytes()
-            )
+    stored = {
+        paths[stem]: np.asarray(value.storage if isinstance(value, Tensor) else value)
+        for stem, value in arrays.items()
+    }
+    write_together(stored, inputs=input_paths, force=arguments.force)
 
     rows = [[paths[stem].name, spec.text, ""] for stem, spec in specs.items()]
     fault = first_fault(call.recipe.domains, bound)

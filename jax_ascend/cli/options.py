@@ -1,6 +1,7 @@
 """The options that spell out an operator call, shared by `run`, `check`, `golden` and `compare`."""
 
 import argparse
+import dataclasses
 import os
 import re
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from jax_ascend.core.dtypes import DTYPES
 from jax_ascend.core.soc import resolve_soc
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.files.notation import looks_like_type, parse_type, shape_in_words
-from jax_ascend.files.retyping import stored_shape
+from jax_ascend.files.retyping import joined_words, stored_shape
 from jax_ascend.files.sources import Source, blaming
 
 
@@ -98,18 +99,20 @@ def read_call(
             "`golden`."
         )
 
-    def load(value: Any) -> Any:
+    def load(name: str, value: Any) -> Any:
         if isinstance(value, list):
-            return list(map(load, value))
+            return [load(name, item) for item in value]
         if not isinstance(value, Source):
             return value
+        if name.endswith("scale"):  # No operator takes a scale of uint32 for what it is.
+            value = dataclasses.replace(value, entry=joined_words(value.entry))
         tensor = value.outline() if shapes_only else value.load()
         return tensor if value.entry.is_labelled else _plain_if_possible(tensor)
 
     sources: list[Source] = []
     found = {n: find(operator.parameters[n], text) for n, text in (positional | settings).items()}
     # Data comes last, so that a slip in any argument is reported at once.
-    values = {name: load(value) for name, value in found.items()}
+    values = {name: load(name, value) for name, value in found.items()}
     return Invocation(
         operator,
         tuple(values[name] for name in positional),

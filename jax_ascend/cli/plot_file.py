@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
+import mmap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jax_ascend import extras, files
+from jax_ascend.cli.overwriting import add_force_argument, check_output
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 _DOTS_PER_INCH = 150
+_CREATOR = "the --plot option of jax-ascend"
+_HEAD_BYTES = 1024
+_MATPLOTLIB_PDF = b"\n%\xac\xdc \xab\xba\n"
 
 
 def add_plot_argument(parser: argparse.ArgumentParser, subject: str) -> None:
@@ -24,17 +28,14 @@ def add_plot_argument(parser: argparse.ArgumentParser, subject: str) -> None:
         metavar="FILE",
         help=f"draw {subject} in a .png, .svg or .pdf file; needs the `plot` extra",
     )
-
-
-class _Rehearsal(Exception):
-    """Abandons a write that was begun only to see whether it could be."""
+    add_force_argument(parser, "--plot")
 
 
 class PlotFile:
     """Where a picture will go. Making one raises what writing would, before the long work."""
 
-    def __init__(self, path: Path, inputs: Iterable[Path]) -> None:
-        self._path, self._inputs = path, tuple(inputs)
+    def __init__(self, path: Path, inputs: Iterable[Path], force: bool) -> None:
+        self._path, self._inputs, self._force = path, tuple(inputs), force
         if path.suffix.lower() not in _SUFFIXES:
             raise ValueError(
                 f"--plot {path} is of no known file type. End it in one of {', '.join(_SUFFIXES)}."
@@ -42,9 +43,20 @@ class PlotFile:
         if not path.parent.is_dir():
             raise FileNotFoundError(f"--plot {path}: there is no folder {path.parent}. Create it.")
         extras.require("matplotlib", "plot")
-        with contextlib.suppress(_Rehearsal), files.atomic_write(path, inputs=self._inputs):
-            raise _Rehearsal
+        check_output(path, self._inputs, force=force, is_ours=_is_our_plot)
 
     def write(self, figure: Figure) -> None:
-        with files.atomic_write(self._path, inputs=self._inputs) as stream:
-            figure.savefig(stream, format=self._path.suffix[1:].lower(), dpi=_DOTS_PER_INCH)
+        format, metadata = self._path.suffix[1:].lower(), {"Creator": _CREATOR}
+        with files.atomic_write(self._path, inputs=self._inputs, force=self._force) as stream:
+            figure.savefig(stream, format=format, dpi=_DOTS_PER_INCH, metadata=metadata)
+
+
+def _is_our_plot(path: Path) -> bool:
+    """A PNG or an SVG names its creator near its start, and a PDF near its end.
+
+    A paper that includes our PDF may repeat the name, but does not start as matplotlib's files do.
+    """
+    with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        head = data[:_HEAD_BYTES]
+        searched = data if _MATPLOTLIB_PDF in head else head
+        return searched.find(_CREATOR.encode()) >= 0

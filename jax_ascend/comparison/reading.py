@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jax_ascend.calling import Role
 from jax_ascend.comparison import elements, layouts
 from jax_ascend.comparison.faults import Fault
 from jax_ascend.comparison.rerun import Expected
@@ -84,6 +85,10 @@ def _as_words(
     is_carrier = is_plain and (array.dtype.kind in "iu" or dtype.startswith("void"))
     if array.dtype == word and (dtype == expected.dtype or is_carrier):
         return array.reshape(-1), None
+    # A 64-bit scale is a pair of uint32 while x64 is off, and may have been dumped in either form.
+    is_scale_word = expected.result.role == Role.SCALE and word.kind in "iu" and word.itemsize > 1
+    if is_scale_word and is_carrier and array.nbytes == expected.words.nbytes:
+        return elements.flat_bytes(array).view(word), f"the bytes of {given} read as {word}"
     if is_plain and is_packed and count and array.size == 2 * expected.words.nbytes:
         if (codes := _four_bit_codes(array.reshape(-1), expected.dtype)) is not None:
             return (codes[::2] | codes[1::2] << 4).view(word), f"{given} read as unpacked elements"

@@ -45,6 +45,15 @@ def retype(entry: Entry, declared: TensorType) -> Entry:
     )
 
 
+def joined_words(entry: Entry) -> Entry:
+    """Pairs of uint32 as the int64 that they stand for while x64 is off. Others stay the same."""
+    *leading, last = entry.storage_shape or (0,)
+    if not (entry.word == np.uint32 and entry.format == "ND" and leading and last == 2):
+        return entry
+    as_bytes = dataclasses.replace(entry, storage_shape=(math.prod(leading) * 2,), is_raw=True)
+    return retype(as_bytes, TensorType("int64", tuple(leading)))
+
+
 def stored_shape(shape: Shape, info: DTypeInfo, format: str) -> Shape:
     """The storage's shape for `shape` words in `format`."""
     if format in TILED_FORMATS and not can_tile(format, len(shape)):

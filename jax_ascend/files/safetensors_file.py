@@ -95,14 +95,15 @@ def save(
     tensors: Mapping[str, jax.Array | np.ndarray | Tensor],
     *,
     inputs: Iterable[str | os.PathLike[str]] = (),
+    force: bool = False,
 ) -> None:
     """Writes arrays and `Tensor`s to a safetensors file, atomically.
 
     A `Tensor` keeps its logical dtype, format and shape, but not its chip. A strided view is
-    saved as its values. `path` may not be one of the files in `inputs`.
+    saved as its values. `path` may not be one of the files in `inputs`, nor read-only unless
+    `force` is true.
     """
-    if Path(path).suffix != SUFFIX:
-        raise ValueError(f"{path}: the output is a safetensors file, so end its name in {SUFFIX}.")
+    check_suffix(path)
     arrays, types = {}, {}
     for name, value in tensors.items():
         if not isinstance(name, str) or name == _METADATA:
@@ -112,8 +113,13 @@ def save(
         if isinstance(value, Tensor) or str(tensor.dtype) in ("complex128", E8M0):
             types[name] = metadata.type_of(tensor)
     contents = safetensors.numpy.save(arrays, metadata.encode(types))
-    with atomic_write(path, inputs=inputs) as stream:
+    with atomic_write(path, inputs=inputs, force=force) as stream:
         stream.write(contents)
+
+
+def check_suffix(path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix != SUFFIX:
+        raise ValueError(f"{path}: the output is a safetensors file, so end its name in {SUFFIX}.")
 
 
 def _as_tensor(name: str, value: Any) -> Tensor:

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import shlex
@@ -7,6 +8,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import jax_ascend as ja
 from jax_ascend import files
@@ -91,6 +93,59 @@ def test_an_output_never_replaces_an_input(cli):
     os.symlink("x.npy", "link.safetensors")
     status, _, errors = cli("run format_cast --set x=x.npy --set format=ND -o link.safetensors")
     assert (status, "would replace the input x.npy" in errors) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda path: safetensors.numpy.save_file({"y": np.ones(3)}, path),
+        lambda path: files.save(path, {"y": X}),
+        lambda path: files.save(path, {"weight": ja.Tensor(X)}),
+        lambda path: files.save(path, {"y": ja.Tensor(X), "weight": ja.Tensor(X)}),
+        lambda path: path.write_text("a pointer to a large file"),
+        lambda path: (files.save(path, {"y": ja.Tensor(X)}), path.chmod(0o444)),
+    ],
+)
+def test_someone_elses_file_is_replaced_only_by_force(cli, make):
+    make(path := Path("model.safetensors"))
+    before, line = path.read_bytes(), f"run roll x.npy 1 -o {path}"
+    status, _, errors = cli(line)
+    assert (status, "--force" in errors, path.read_bytes()) == (2, True, before)
+    assert cli(f"{line} --force")[0] == 0
+    assert np.array_equal(files.load(path), np.roll(X, 1))
+
+
+def test_an_empty_file_and_any_operators_results_are_replaced(cli):
+    Path("y.safetensors").touch()
+    np.save("w.npy", X.T)
+    product = "grouped_matmul [x.npy,x.npy] [w.npy,w.npy] --set group_type=-1"
+    for call in ("dynamic_quant x.npy", product, "roll x.npy 1"):
+        assert cli(f"run {call} -o y.safetensors")[0] == 0
+    assert files.names("y.safetensors") == ["y"]
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, ja.Tensor])
+def test_scale_words_saved_with_x64_off(cli, wrap):
+    codes, scale = np.int8(X * 2), np.float32([0.5, 0.25])
+    words = ja.trans_quant_param(scale)
+    assert (words.dtype, words.shape) == (np.uint32, (2, 2))
+    files.save("in.safetensors", {"a": codes, "b": codes.T, "words": wrap(words), "scale": scale})
+    call = "quant_matmul in.safetensors:a in.safetensors:b in.safetensors:words"
+    assert cli(f"check {call} --soc a2")[0] == 0
+    assert cli(f"run {call} --set output_dtype=f16 -o y.safetensors")[0] == 0
+    expected = (codes.astype(int) @ codes.T * scale).astype(np.float16)
+    assert np.array_equal(files.load("y.safetensors"), expected)
+    assert (
+        cli("compare trans_quant_param in.safetensors:scale --actual in.safetensors:words")[0] == 0
+    )
+    assert ja.compare("trans_quant_param", scale, actual=np.asarray(words).view("i8")[:, 0]).passed
+    assert "uint32[2,2]" in cli("run roll in.safetensors:words 1")[1]
+
+
+def test_a_terminal_that_lacks_a_character_gets_an_escape(cli, monkeypatch):
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "latin-1"))
+    assert cli("run roll x.npy 1 -o é模型.safetensors")[0] == 0
+    assert b"wrote \xe9\\u6a21\\u578b.safetensors" in terminal.buffer.getvalue()
 
 
 def test_termination_during_a_write_leaves_no_file(cli, monkeypatch):

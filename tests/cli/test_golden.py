@@ -1,3 +1,6 @@
+import errno
+import itertools
+import os
 import shlex
 from pathlib import Path
 
@@ -58,6 +61,44 @@ def test_nothing_is_replaced_unasked(cli):
     again = "golden dynamic_quant case/in_input.bin:f16[100,200] -o case --force"
     assert "would replace the input" in cli(again)[1]
     assert Path("case/in_input.bin").read_bytes() == before
+
+
+def contents(pattern):
+    return {path.name: path.read_bytes() for path in Path("case").glob(pattern)}
+
+
+@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space"), KeyboardInterrupt()])
+@pytest.mark.parametrize(("step", "times"), [("fsync", 4), ("replace", 7)])
+def test_a_failure_at_any_step_leaves_the_earlier_case(cli, monkeypatch, error, step, times):
+    cli(LINE)
+    before, real = contents("*"), getattr(os, step)
+
+    def failing_after(left):
+        counter = itertools.count()
+
+        def function(*args):
+            # What a crash would leave here is all old or all new.
+            assert len({data == before.get(n) for n, data in contents("*.bin").items()}) <= 1
+            if next(counter) == left:
+                raise error
+            return real(*args)
+
+        return function
+
+    again = f"{LINE} --force --seed 1 --set smooth_scales=f16[200]"
+    for count in range(times):
+        monkeypatch.setattr(os, step, failing_after(count))
+        assert cli(again)[0] in (2, 130)
+        assert contents("*") == before
+    monkeypatch.setattr(os, step, failing_after(times))
+    assert cli(again)[0] == 0
+    assert len(contents("*").items() - before.items()) == len(contents("*")) == 4
+
+
+def test_a_file_with_bad_groups_is_pointed_out(cli):
+    np.save("sizes.npy", np.int64([3, -1]))
+    output = cli("golden clipped_swiglu f16[4,8] --set group_index=sizes.npy -o case")[1]
+    assert "undefined, as `group_index` gives a group the size -1" in output
 
 
 def test_a_refused_call_writes_nothing(cli):

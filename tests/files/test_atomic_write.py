@@ -48,6 +48,15 @@ def test_a_link_and_the_permissions_survive(old):
     assert (old.read_bytes(), old.stat().st_mode & 0o777) == (b"new", 0o640)
 
 
+def test_a_read_only_file_needs_force(old):
+    old.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only"):
+        write(old)
+    assert old.read_bytes() == b"old"
+    write(old, force=True)
+    assert old.read_bytes() == b"new"
+
+
 def test_errors_name_the_target_and_not_the_draft(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent/out'"):
         write(tmp_path / "absent" / "out")
