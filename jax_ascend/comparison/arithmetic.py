@@ -7,7 +7,7 @@ import numpy as np
 
 from jax_ascend.calling import Role
 from jax_ascend.comparison.faults import Fault
-from jax_ascend.comparison.rerun import Rerun
+from jax_ascend.comparison.rerun import Rerun, on_device
 from jax_ascend.core.dtypes import FP4
 from jax_ascend.core.soc import FAMILIES, Arch
 from jax_ascend.numerics.codecs import ROUND_MODES
@@ -66,7 +66,7 @@ def _misread_input(call: Rerun) -> Iterator[Fault]:
     name, value = next(iter(call.arguments.items()))
     is_plain = isinstance(value, np.ndarray | jax.Array) and value.ndim and value.size
     if is_plain and value.shape[-1] % 2 == 0:
-        swapped = np.roll(np.asarray(value), value.shape[-1] // 2, -1)
+        swapped = on_device(np.roll(np.asarray(value), value.shape[-1] // 2, -1))
         text = f"the two halves of each row of `{name}` taken for each other"
         yield Fault("halves=swapped", text, {name: swapped})
 

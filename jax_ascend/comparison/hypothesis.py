@@ -27,11 +27,11 @@ class Hypothesis:
         declared = self.call.declared
         dumped = {n: elements.codes_of(words, declared[n].spec.dtype) for n, words in dumps.items()}
         free = {n: dumped.pop(n) for n in dumps if set(moving) & set(declared[n].free_steps)}
-        if not all(self._lies_between(name, codes, ()) for name, codes in dumped.items()):
+        if not self._lie_between(dumped, ()):
             return False
         if free and moving[0].per_row:
             return self._each_row_fits(free, moving[0])
-        return all(self._lies_between(name, codes, moving) for name, codes in free.items())
+        return self._lie_between(free, moving)
 
     @property
     def _is_unrounded(self) -> bool:
@@ -55,18 +55,28 @@ class Hypothesis:
             return run[name].reshape(-1)
         return elements.codes_of(run[name], result.spec.dtype).reshape(-1)
 
-    def _lies_between(self, name: str, dumped: np.ndarray, moving: Sequence[FreeStep]) -> bool:
-        def end(direction: int) -> np.ndarray:
+    def _lie_between(self, dumped: Words, moving: Sequence[FreeStep]) -> bool:
+        def end(direction: int) -> Words:
             moved = tuple((step, direction * step.ulps) for step in moving)
-            key = moved, self._is_unrounded
-            return self._elements(name, self.call.remembered(key, lambda: self._run(*moved)))
 
-        dtype, dumped = self.call.declared[name].spec.dtype, dumped.reshape(-1)
-        ends = [end(-1), end(1)] if moving else [end(0)]
+            def compute() -> Words:
+                run = self._run(*moved)
+                return {name: self._elements(name, run) for name in dumped}
+
+            return self.call.remembered((moved, self._is_unrounded, *dumped), compute)
+
+        directions = (-1, 1) if moving else (0,)
+        return all(
+            self._lies_between(name, codes.reshape(-1), [end(each)[name] for each in directions])
+            for name, codes in dumped.items()
+        )
+
+    def _lies_between(self, name: str, dumped: np.ndarray, ends: Sequence[np.ndarray]) -> bool:
+        dtype = self.call.declared[name].spec.dtype
         for chunk in elements.chunks(dumped.size):  # A wrong guess fails in the first.
             codes = [self._codes(name, values[chunk]) for values in ends]
             wrong = np.all([elements.differing(c, dumped[chunk], dtype) for c in codes], axis=0)
-            if moving and self.call.declared[name].role != Role.INDEX:
+            if len(ends) > 1 and self.call.declared[name].role != Role.INDEX:
                 low, high, value = (elements.values_of(c, dtype) for c in (*codes, dumped[chunk]))
                 wrong &= ~((np.minimum(low, high) < value) & (value < np.maximum(low, high)))
             if wrong.any():

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from jax_ascend.calling import Blocks, Operator, Result, Role
-from jax_ascend.core.spec import Spec
+from jax_ascend.core.dtypes import is_64_bit
+from jax_ascend.core.spec import Spec, native_order
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.numerics.variation import FreeStep
 
@@ -66,6 +67,9 @@ class Rerun:
         self.soc, self.tiling = self._call.soc, self._call.recipe.tiling
         self.arguments = {name: _off_chip(value) for name, value in arguments.items()}
         self.arguments["soc"] = self.soc
+        for name, parameter in operator.parameters.items():
+            if parameter.holds_tensors:
+                self.arguments[name] = jax.tree.map(on_device, self.arguments[name])
         self.declared, self.domains = self._call.results, self._call.recipe.domains
         self.free_steps = tuple(
             dict.fromkeys(step for result in self.declared.values() for step in result.free_steps)
@@ -101,6 +105,12 @@ class Rerun:
         ulps = [np.int32(dict(moved).get(step, 0)) for step in self.free_steps]
         values = self._call.run_varied(self.arguments, self.free_steps, ulps, unrounded)
         return {name: np.asarray(value) for name, value in values.items()}
+
+
+def on_device(array: Any) -> Any:
+    """JAX would copy a NumPy array for every run. It would narrow a 64-bit one here, though."""
+    is_copied = isinstance(array, np.ndarray) and not is_64_bit(array.dtype)
+    return jax.device_put(native_order(array)) if is_copied else array
 
 
 def _off_chip(value: Any) -> Any:
