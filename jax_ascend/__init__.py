@@ -2,6 +2,9 @@
 
 import typing as _typing
 
+from jax_ascend import _startup  # noqa: F401  It must run before JAX is imported.
+
+# isort: split
 from jax_ascend import formats
 from jax_ascend.calling.planning import Plan, plan
 from jax_ascend.comparison import compare

@@ -9,7 +9,16 @@ from validation import api_reference, doc_examples, support_table
 
 # Each may import only from those before it. The tools come last.
 LAYERS = ["core", "numerics", "kernels", "calling", "ops", "formats", "nn", "extras", "files"]
-LAYERS += ["comparison", "llm", "torch_npu", "pytest_plugin", "plots", "cli"]
+LAYERS += [
+    "comparison",
+    "llm",
+    "torch_npu",
+    "pytest_plugin",
+    "plots",
+    "_startup",
+    "cli",
+    "__main__",
+]
 
 
 def imports(path):

@@ -18,10 +18,11 @@ from collections.abc import Iterator, Sequence
 import jax
 
 import jax_ascend
+from jax_ascend import _startup
 from jax_ascend.core.display import printable
 
 UNUSABLE_INPUT = 2
-_INTERRUPTED, _BROKEN_PIPE = 130, 141
+_BROKEN_PIPE = 141
 _COMMANDS = ("demo", "run", "check", "golden", "compare", "evaluate", "check-model")
 # What bad input raises. Anything else is a bug, and keeps its traceback.
 _USER_ERRORS = (ValueError, TypeError, OSError, NotImplementedError, ModuleNotFoundError)
@@ -32,6 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # What a terminal cannot show is escaped, as it is on standard error.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        _startup.finish()
         arguments = _parse(sys.argv[1:] if argv is None else argv)
         with warnings.catch_warnings(), _interrupted_by_sigterm():
             warnings.showwarning = lambda message, *_: _say(f"warning: {message}")
@@ -48,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         _say("Out of memory. Use smaller tensors, or `check`, which allocates nothing.")
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return _startup.INTERRUPTED
     return UNUSABLE_INPUT
 
 

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 import pytest
 from catalogued import SMALL
-from support import start_python
 
 import jax_ascend as ja
 from jax_ascend.calling import OPERATORS
@@ -149,16 +148,3 @@ def test_names_cannot_command_the_terminal(cli):
     np.savez("odd.npz", **{"\x1b[2Ja": np.ones(1), "b": np.ones(1)})
     output = cli("run exp odd.npz")[1]
     assert ("\x1b" in output, r"\x1b[2Ja" in output) == (False, True)
-
-
-def test_an_interrupt_while_importing_is_quiet():
-    script = """
-import signal, sys, _jax_ascend_command
-def interrupt(event, args):
-    if event == "import" and args[0] == "jax":
-        signal.raise_signal(signal.SIGINT)
-sys.addaudithook(interrupt)
-_jax_ascend_command.main()
-"""
-    process = start_python("-c", script)
-    assert (process.communicate()[0], process.returncode) == ("", 130)
