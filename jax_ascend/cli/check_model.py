@@ -13,10 +13,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--tp", type=int, default=1, metavar="N", help="cards in tensor parallelism (default: 1)"
     )
     parser.add_argument(
+        "--dp", type=int, default=1, metavar="N", help="copies in data parallelism (default: 1)"
+    )
+    parser.add_argument(
         "--expert-parallel", action="store_true", help="give each card whole experts"
     )
     parser.add_argument(
         "--scheme", metavar="S", help="check the model as if so quantised, from config.json alone"
+    )
+    parser.add_argument(
+        "--dtype", metavar="T", help="serve it as float16 or bfloat16 (default: its own type)"
+    )
+    parser.add_argument(
+        "--memory",
+        type=float,
+        metavar="GB",
+        help="what the weights may take on a card (default: nine tenths of the chip's memory)",
     )
     parser.add_argument("--json", action="store_true", help="print the verdicts as JSON")
     parser.epilog = "It exits with 0 if the model would start on a chip that was checked, else 1."
@@ -29,6 +41,9 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.model,
         soc=arguments.soc,
         tp=arguments.tp,
+        dp=arguments.dp,
+        dtype=arguments.dtype,
+        memory=arguments.memory,
         expert_parallel=arguments.expert_parallel,
         scheme=arguments.scheme,
         skip=arguments.skip,

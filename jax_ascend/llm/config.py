@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -88,6 +88,13 @@ class Mixture:
     on_card: int | None = None
 
 
+class Channels(NamedTuple):
+    """Some of a projection's outputs, by index, or else all of its inputs."""
+
+    key: str
+    outputs: np.ndarray | None = None
+
+
 class Steps(Protocol):
     """What one decoder layer offers to an architecture's attention."""
 
@@ -169,6 +176,19 @@ class Config:
     def attention_norms(self) -> dict[str, int]:
         names = ("self_attn.q_norm", "self_attn.k_norm") if self.qk_norm else ()
         return dict.fromkeys(names, self.head_width)
+
+    def attention_pairs(self) -> list[tuple[Channels, Channels]]:
+        """Channels that meet in a product, so that a factor can move from one to the other."""
+        qkv = self.projections["qkv"]
+        queries, *shared = np.split(np.arange(qkv.outputs), qkv.splits)
+        keys, values = (
+            own.reshape(self.kv_heads, -1).repeat(self.heads // self.kv_heads, 0).ravel()
+            for own in shared
+        )
+        return [
+            (Channels("qkv", values), Channels("output")),
+            (Channels("qkv", queries), Channels("qkv", keys)),
+        ]
 
     def attention(self, layer: Steps, qkv: jax.Array) -> jax.Array:
         """From the result of "qkv" to the input of "output"."""

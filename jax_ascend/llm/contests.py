@@ -2,11 +2,11 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jax_ascend.core.soc import DEFAULT_SOC, resolve_soc
-from jax_ascend.llm import support
+from jax_ascend.llm import serving, support
 from jax_ascend.llm.blueprint import is_for_experts
 from jax_ascend.llm.checkpoint import Checkpoint
 from jax_ascend.llm.loading import Loader
@@ -89,6 +89,21 @@ def against_source(
     scheme = REFERENCE if is_bfloat16 else Scheme("f16", dtype="float16")
     baseline = Loader.by_scheme(original, scheme, soc, frozenset())
     return Contest((scheme.name, baseline), {STORED: stored}, [])
+
+
+def unserved_notes(contest: Contest, soc: str) -> Iterator[str]:
+    """The operators can run more than vllm-ascend has methods for."""
+    chip = resolve_soc(soc)
+    for name, loader in (contest.baseline, *contest.rivals.items()):
+        projections = loader.blueprint.config.projections
+        faults = (
+            serving.why_unserved(part.layout, projections[key], chip)
+            for _, key, parts in loader.blueprint
+            for part in parts
+        )
+        if fault := next(filter(None, faults), None):
+            what = "this checkpoint" if name == STORED else name
+            yield f"vllm-ascend cannot serve {what} on {soc}, although it runs here. {fault[0]}"
 
 
 def _usual_schemes(checkpoint: Checkpoint, soc: str) -> list[Scheme]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from jax_ascend.llm import contests, probing, scoring, support
+from jax_ascend.llm import comparability, contests, probing, scoring, support
 from jax_ascend.llm.checkpoint import Checkpoint
 from jax_ascend.llm.decoder import Model
 from jax_ascend.llm.loading import refuse_requantising
@@ -89,6 +89,7 @@ def evaluate(
         scorer = _Scorer(tokens, int(window), devices or jax.local_devices(), progress)
         results = scorer.results(contest)
 
+    contest.notes.extend(contests.unserved_notes(contest, chip))
     contest.notes.extend(
         f"{name} gives infinities or NaN: a weight or an activation is not finite in its type. "
         "Leave the layers with the worst SNR unquantised."
@@ -131,10 +132,15 @@ class _Scorer:
         name, loader = contest.baseline
         baseline = loader.load(self.progress)
         results, sums = {}, None
+        if baseline.config.tied_head and baseline.untied_head is not None:
+            contest.notes.append(
+                f"{loader.checkpoint.name} is tied, yet stores another head, which is scored. A "
+                "server would use the embedding, unless `tie_word_embeddings` is set to false."
+            )
         for rival_name, rival in contest.rivals.items():
             sibling = baseline if rival.checkpoint is loader.checkpoint else None
             model = rival.load(self.progress, sibling)
-            obstacle = None if sibling else probing.why_incomparable(baseline, model)
+            obstacle = None if sibling else comparability.why_incomparable(baseline, model)
             if obstacle:
                 contest.notes.append(
                     f"This checkpoint's layers cannot be compared one by one: {obstacle}. If "

@@ -1,9 +1,11 @@
 """Compares the tensors that a checkpoint holds with those that its model needs, by headers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from jax_ascend.files.entry import Entry
 from jax_ascend.llm import layouts
+from jax_ascend.llm.architectures import absent_sizes, speculative_layers
 from jax_ascend.llm.blueprint import UNLABELLED, Blueprint, Part, Parts
 from jax_ascend.llm.checkpoint import DESCRIPTION, Checkpoint
 from jax_ascend.llm.config import EMBEDDING, FINAL_NORM, HEAD, ROUTER, ROUTER_BIAS, in_layer
@@ -11,12 +13,14 @@ from jax_ascend.llm.labels import Labels
 from jax_ascend.llm.layouts import Expected, Layout, Unreadable
 from jax_ascend.llm.problems import Problems
 
-# Rope tables, scales for a KV cache or a quantised attention kernel, and legacy copies of norms.
-_HARMLESS = re.compile(
-    r".*(rotary_emb\.inv_freq|[kv]_proj\.kv_cache_(scale|offset)|norm\.module\.(weight|bias))"
+KV_SCALE = re.compile(r".*[kv]_proj\.kv_cache_(scale|offset)")
+NORM_COPY = re.compile(r".*norm\.module\.(weight|bias)")
+# Rotary tables, and the scales of an FP8 cache. Every loader leaves them out.
+_NEVER_READ = re.compile(
+    r".*(rotary_emb\.(inv_freq|cos_cached|sin_cached)|self_attn\..*\b(q|k|v|kv|prob)_scale)"
 )
-_OF_EXTRA_QUANTISERS = re.compile(r".*self_attn\.(fa_[qkv]\.(scale|offset)|[qkv]_scale)")
-_DEPTH = re.compile(r"model\.layers\.(\d+)\.")
+_OF_EXTRA_QUANTISERS = re.compile(r".*self_attn\.fa_[qkv]\.(scale|offset)")
+_DEPTH = re.compile(r"model\.layers\.(\d{1,9})\.")
 
 
 class Inventory:
@@ -24,25 +28,37 @@ class Inventory:
 
     Attributes:
       blueprint: the one given, with the biases that the checkpoint turns out to have.
-      problems: what is missing, misshapen or unexplained.
-      unused: tensors of other layers or heads than the model has, which every loader leaves out.
+      problems: what is missing or misshapen, for any loader.
+      speculative: the tensors of the layers that config.json announces for speculative decoding.
+      spare: the other tensors that the model has no place for. Loaders differ on them.
     """
 
-    def __init__(self, checkpoint: Checkpoint, blueprint: Blueprint, labels: Labels) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        tensors: Mapping[str, Entry],
+        blueprint: Blueprint,
+        labels: Labels,
+    ) -> None:
         self._checkpoint, self._config, self._labels = checkpoint, blueprint.config, labels
-        self._unclaimed = dict(checkpoint.tensors)
+        self._tensors, self._unclaimed = tensors, dict(tensors)
+        self._stored_layers = {name.rpartition(".")[0] for name in tensors}
         self._unreadable: set[str] = set()
+        absent = ", ".join(f"`{key}`" for key in absent_sizes(checkpoint.settings))
+        self._on_defaults = f" It lacks {absent}, so transformers' default holds." if absent else ""
         self.problems = Problems()
-        self.unused: list[str] = []
+        self.speculative: list[str] = []
+        self.spare: list[str] = []
         self.blueprint = blueprint.with_parts(self._claim_projection)
         self._claim_tables()
         for name, width in self._norms():
             self._claim(f"{name}.weight", Expected((width,)))
             self._claim(f"{name}.bias", Expected((width,)), is_required=False)
-        self._judge_the_rest()
+        self._require_listed()
+        self._sort_the_rest()
 
     def _claim_projection(self, layer: int, key: str, parts: Parts) -> Parts:
-        projection, tensors = self._config.projections[key], self._checkpoint.tensors
+        projection, tensors = self._config.projections[key], self._tensors
         if key == ROUTER and self._config.mixture and self._config.mixture.has_router_bias:
             self._claim(in_layer(layer, ROUTER_BIAS), Expected((projection.outputs,)))
         if key != ROUTER and not projection.experts:
@@ -79,7 +95,9 @@ class Inventory:
                 [name],
             )
         weight = self._unclaimed.get(f"{name}.weight")
-        if isinstance(layout, Unreadable):
+        if name not in self._stored_layers:
+            self._lacks(f"{name}.weight")
+        elif isinstance(layout, Unreadable):
             self._unreadable.add(name)
         elif weight and weight.word.name not in expected["weight"].dtypes:
             self._unreadable.add(name)
@@ -87,7 +105,7 @@ class Inventory:
         else:
             for suffix, wanted in expected.items():
                 self._claim(f"{name}.{suffix}", wanted)
-            for suffix in (*layout.spare, *layouts.OFFSETS):
+            for suffix in (*layout.spare, *layouts.OFFSETS) if layout.scheme.quantises else ():
                 self._unclaimed.pop(f"{name}.{suffix}", None)
 
     def _wrong_storage(self, name: str, dtype: str, layout: Layout) -> None:
@@ -104,8 +122,9 @@ class Inventory:
         table = Expected((self._config.vocabulary, self._config.width))
         stored = [name for name in (EMBEDDING, HEAD) if f"{name}.weight" in self._unclaimed]
         for name in (stored or [EMBEDDING]) if self._config.tied_head else (EMBEDDING, HEAD):
-            if (self._labels.layout_of(name) or layouts.FLOAT) != layouts.FLOAT and name == HEAD:
-                self._unreadable.add(name)
+            layout = self._labels.layout_of(name) or layouts.FLOAT
+            if name == HEAD and layout != layouts.FLOAT:
+                self._claim_linear(name, layout, layout.tensors(*table.shape[::-1]))
             else:
                 self._claim(f"{name}.weight", table)
 
@@ -118,11 +137,7 @@ class Inventory:
         entry = self._unclaimed.pop(name, None)
         if entry is None:
             if is_required:
-                self.problems.add(
-                    "The checkpoint lacks the tensor {name}, which the model needs.",
-                    "Fetch the whole checkpoint again, or correct config.json.",
-                    [name],
-                )
+                self._lacks(name)
         elif entry.word.name not in expected.dtypes:
             self.problems.add(
                 f"{{name}} as stored is {entry.word}, but must be {' or '.join(expected.dtypes)}.",
@@ -133,30 +148,70 @@ class Inventory:
             self.problems.add(
                 f"{{name}} as stored has shape {list(entry.storage_shape)}, but config.json "
                 f"implies {list(expected.shape)}.",
-                "Use the config.json and the labels that belong to these weights.",
+                f"Use the labels and the config.json of these weights.{self._on_defaults}",
                 [name],
             )
 
-    def _judge_the_rest(self) -> None:
-        for name in self._unclaimed:
-            depth = _DEPTH.match(name)
-            is_of_extra = self._labels.extras and _OF_EXTRA_QUANTISERS.fullmatch(name)
-            if (
-                is_of_extra
-                or _HARMLESS.fullmatch(name)
-                or name.rpartition(".")[0] in self._unreadable
-            ):
+    def _lacks(self, name: str) -> None:
+        self.problems.add(
+            "The checkpoint lacks the tensor {name}, which the model needs.",
+            f"Fetch the whole checkpoint again, or correct config.json.{self._on_defaults}",
+            [name],
+        )
+
+    def _require_listed(self) -> None:
+        """A server leaves such a parameter holding whatever was in memory."""
+        reported = {name for problem in self.problems for name in problem.layers}
+        for name, label in self._labels.listed.items():
+            if name in self._tensors or name in reported or self._is_dispensable(name, label):
                 continue
-            is_other_head = not (self._checkpoint.is_quantised or name.startswith(("model.", HEAD)))
-            if is_other_head or (depth and int(depth[1]) >= self._config.layers):
-                self.unused.append(name)
-            else:
+            self.problems.add(
+                "The checkpoint lacks the tensor {name}, which its description lists as "
+                f"{label:.40}.",
+                "Fetch the whole checkpoint again, or use the description of these weights.",
+                [name],
+            )
+
+    def _is_dispensable(self, name: str, label: str) -> bool:
+        if name in (f"{EMBEDDING}.weight", f"{HEAD}.weight") or _depth(name) >= self._config.layers:
+            return label in layouts.BY_LABEL
+        if KV_SCALE.fullmatch(name):
+            return not self._labels.has_int8_cache
+        return bool(NORM_COPY.fullmatch(name) or _NEVER_READ.fullmatch(name))
+
+    def _sort_the_rest(self) -> None:
+        layers = self._config.layers
+        announced = layers + speculative_layers(self._checkpoint.settings)
+        stored = 1 + max(map(_depth, self._unclaimed), default=0)
+        for name in self._unclaimed:
+            is_of_extra = self._labels.extras and _OF_EXTRA_QUANTISERS.fullmatch(name)
+            is_unread = _NEVER_READ.fullmatch(name) or name.rpartition(".")[0] in self._unreadable
+            if _depth(name) >= announced:
                 self.problems.add(
-                    "The model has no place for the tensor {name}, and would be wrong without it.",
-                    "Export the model again without the feature that adds it, such as an online "
-                    "rotation or an adapter.",
+                    f"The checkpoint stores {stored} layers, with tensors such as {{name}}, but "
+                    f"`num_hidden_layers` in config.json is {layers}.",
+                    "Correct it. Count layers for speculative decoding in "
+                    "`num_nextn_predict_layers`.",
                     [name],
                 )
+            elif _depth(name) >= layers:
+                self.speculative.append(name)
+            elif KV_SCALE.fullmatch(name) or not (is_of_extra or is_unread):
+                self.spare.append(name)
+
+
+def report_spare(name: str, problems: Problems) -> None:
+    problems.add(
+        "The model has no place for the tensor {name}.",
+        "Export the model again without the feature that adds it, such as an online rotation, an "
+        "adapter or a second head.",
+        [name],
+    )
+
+
+def _depth(name: str) -> int:
+    """The decoder layer that a tensor belongs to, or -1."""
+    return int(match[1]) if (match := _DEPTH.match(name)) else -1
 
 
 def _fits(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:

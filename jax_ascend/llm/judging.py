@@ -1,41 +1,38 @@
-"""One chip's verdict on a model: its labels, its operators' checks, and the bytes on a card."""
-
-import collections
-import copy
-
-import jax.numpy as jnp
+"""One chip's verdict on a model: its labels, its operators' checks, and its memory."""
 
 from jax_ascend.core.errors import AclnnError
 from jax_ascend.core.soc import Soc
-from jax_ascend.llm import layouts, serving
+from jax_ascend.llm import card_memory, layouts, serving
 from jax_ascend.llm.blueprint import UNLABELLED, Blueprint, Part, Parts
 from jax_ascend.llm.config import EXPERT_MLP
-from jax_ascend.llm.layouts import Layout, Unreadable
-from jax_ascend.llm.problems import Problem, Problems
+from jax_ascend.llm.layouts import Layout
+from jax_ascend.llm.problems import Problems
 from jax_ascend.llm.splitting import Split
-from jax_ascend.llm.tracing import Refused, abstract_weights, refused_steps
+from jax_ascend.llm.tracing import Refused, refused_steps
 from jax_ascend.llm.verdicts import Verdict
-from jax_ascend.nn.quantized import stored_bytes
 
 _TOKEN_COUNTS = (1, 2048)
 _TRY_IT = "Try the model on a card."
 
 
-def judge(
-    blueprint: Blueprint, split: Split, chip: Soc, problems: Problems, warnings: Problems
-) -> Verdict:
-    """`problems` and `warnings` are those that every chip has."""
-    if chip.arch not in serving.CHIPS:
-        reason = f"{chip.name} lacks operators that every model needs, such as add_rms_norm."
-        return Verdict((Problem(reason, "Choose another chip."),), (), None)
-    problems, warnings, dtype = copy.deepcopy(problems), copy.deepcopy(warnings), blueprint.dtype
-    if dtype == "bfloat16" and not chip.has_bfloat16:
-        is_float = all(part.layout == layouts.FLOAT for *_, parts in blueprint for part in parts)
-        way_out = "Set `dtype` to float16" if is_float else "Quantise a float16 copy of the model"
-        problems.add(f"The model is bfloat16, which {chip.name} lacks.", f"{way_out}.")
-        dtype = "float16"  # To find what else stands in the way.
-    card = Blueprint(split.on_card(blueprint.config), dtype, blueprint.parts)
-    untraced = _judge_labels(card, chip, problems, warnings) | _misfits(card, split)
+def judge(stored: Blueprint, split: Split, chip: Soc, memory: int, file_bytes: int) -> Verdict:
+    """`file_bytes` stands in for the weights where their layout on a card is not known."""
+    problems, warnings = Problems(), Problems()
+    # Where the chip lacks the model's type, float16 shows what else stands in the way.
+    dtype = stored.dtype if stored.dtype in chip.half_floats else "float16"
+    loaded = serving.as_loaded(stored, chip)
+    if loaded.parts != stored.parts and (target := serving.SERVERS[chip.arch].block_fp8_as):
+        runs_as = "MXFP8" if target.scheme.quantises else "bfloat16, at twice the size,"
+        warnings.add(
+            "This depends on the release: vllm-ascend loads block FP8 since late August 2026, as "
+            f"{runs_as} on this chip. An earlier release stops.",
+            "Use a release from September 2026 or later.",
+        )
+    split.report(loaded, problems, warnings)
+    card = Blueprint(split.on_card(loaded.config), dtype, loaded.parts)
+    untraced = _misfits(card, split)
+    card = card.with_layouts(lambda layout, _: serving.by_label(layout))
+    untraced |= _judge_labels(card, chip, problems, warnings)
 
     def traceable(layer: int, key: str, parts: Parts) -> Parts:
         """Floats stand in for what is already reported, so that each problem appears once."""
@@ -52,8 +49,11 @@ def judge(
             warnings.add(f"This was not checked: {reason}", _TRY_IT, refused.layers)
         else:
             problems.add(reason, _way_out(traced, refused, split), refused.layers)
-    size = _weight_bytes(card.with_layouts(served)) if split.divides(blueprint.config) else None
-    return Verdict(tuple(problems), tuple(warnings), size)
+    whole = Blueprint(loaded.config, dtype, card.with_layouts(served).parts)
+    size = card_memory.weight_bytes(whole, split)
+    at_least = size or file_bytes // split.all_cards
+    card_memory.report(whole, split, at_least, memory, problems, warnings)
+    return Verdict(tuple(problems), tuple(warnings), size, memory)
 
 
 def _judge_labels(
@@ -71,6 +71,8 @@ def _judge_labels(
             elif doubt := serving.why_untraced(layout, projection, chip):
                 warnings.add(doubt, _TRY_IT, [name])
             else:
+                if fault := serving.why_fusion_fails(layout, projection, chip):
+                    problems.add(*fault, [name])
                 continue
             untraced.add((layer, key))
     return untraced
@@ -103,25 +105,13 @@ def _way_out(blueprint: Blueprint, refused: Refused, split: Split) -> str:
     if not quantised:
         return "Choose another chip."
     if any(part.layout.scheme.scale_dtype == "float16" for part in quantised):
-        return "vllm-ascend rounds these scales to float16. Quantise a bfloat16 copy of the model."
+        return (
+            "vllm-ascend rounds these scales to float16. Use --dtype bfloat16, or quantise a "
+            "bfloat16 copy of the model."
+        )
     if "`bias`" in str(refused.error):
         return (
             "vllm-ascend passes the bias in this form. Use another label for these layers, or none."
         )
     fewer_cards = ", or use fewer cards" if split.cards > 1 else ""
     return f"Use another label for these layers, or none{fewer_cards}."
-
-
-def _weight_bytes(card: Blueprint) -> int | None:
-    """`None` if some layer's storage is unknown, or its widths cannot be packed."""
-    config, total = card.config, 0
-    for (key, parts), count in collections.Counter((key, parts) for _, key, parts in card).items():
-        if any(isinstance(part.layout, Unreadable) for part in parts):
-            return None
-        try:
-            total += count * stored_bytes(abstract_weights(config.projections[key], parts))
-        except ValueError:
-            return None
-    tables = (1 if config.tied_head else 2) * config.vocabulary * config.width
-    norms = config.width + config.layers * sum(config.norms.values())
-    return total + (tables + norms) * jnp.dtype(card.dtype).itemsize

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from jax_ascend.llm import layouts
 from jax_ascend.llm.checkpoint import FLOATS, Checkpoint
@@ -12,6 +12,7 @@ from jax_ascend.llm.layouts import BY_LABEL, FLOAT, Layout, unreadable
 from jax_ascend.llm.settings import Settings
 
 COMPRESSED_TENSORS = "compressed-tensors"
+_LINEAR = "Linear"
 _EXTRA_QUANTISERS = ("fa_quant_type", "indexer_quant_type", "reduce_quant_type")
 _FORMATS_WITH_ACTIVATIONS = ("int-quantized", "float-quantized", "naive-quantized")
 # By how the weights and the activations are quantised, in the words of `_side`.
@@ -31,10 +32,27 @@ class Labels:
     Attributes:
       layout_of: gives a linear layer's layout, or `None` if it has no label.
       extras: the keys that announce quantisation outside the linear layers.
+      description: msModelSlim's, if that is where the labels come from.
+      as_server_reads: for compressed-tensors only, `layout_of` by a server's rules for targets.
     """
 
     layout_of: Callable[[str], Layout | None]
     extras: tuple[str, ...] = ()
+    description: Settings | None = None
+    as_server_reads: Callable[[str], Layout] | None = None
+
+    @property
+    def listed(self) -> Mapping[str, str]:
+        """The tensors that the description names, with their labels."""
+        return {
+            name: label
+            for name, label in (self.description.values if self.description else {}).items()
+            if isinstance(label, str) and "." in name and not name.endswith(".quant_type")
+        }
+
+    @property
+    def has_int8_cache(self) -> bool:
+        return self.description is not None and self.description.get("kv_cache_type") == "C8"
 
 
 def read_labels(checkpoint: Checkpoint) -> Labels:
@@ -78,7 +96,7 @@ def _described(checkpoint: Checkpoint, description: Settings) -> Labels:
         return unreadable(label, group_size) if is_grouped else layout
 
     keys = [*_EXTRA_QUANTISERS, *(key for key in description.values if key.endswith(".quant_type"))]
-    return Labels(layout_of, tuple(key for key in keys if description.get(key)))
+    return Labels(layout_of, tuple(key for key in keys if description.get(key)), description)
 
 
 def _compressed(checkpoint: Checkpoint, section: Settings) -> Labels:
@@ -89,25 +107,32 @@ def _compressed(checkpoint: Checkpoint, section: Settings) -> Labels:
         for target in group.items("targets", str)
     }
     ignored = section.items("ignore", str)
-    # A layer's own name beats a pattern, and a pattern beats its class.
-    in_order = sorted(targets, key=lambda target: (target == "Linear", target.startswith("re:")))
-    matches = functools.partial(_matches, checkpoint, section.file)
+    matches = functools.partial(_matches, section.file)
 
-    def layout_of(layer: str) -> Layout:
+    def first_match(in_order: list[str], doubtful: tuple[str, ...], layer: str) -> Layout:
+        """A `doubtful` layer need not be of the class Linear, so its storage decides."""
         if any(matches(target, layer) for target in ignored):
             return FLOAT
+        if layer.endswith(doubtful) and _is_float(checkpoint, layer):
+            in_order = [target for target in in_order if target != _LINEAR]
         return next((targets[target] for target in in_order if matches(target, layer)), FLOAT)
 
     extras = [key for key in ("kv_cache_scheme", "transform_config") if section.get(key)]
     if section.section("sparsity_config").get("format", "dense") != "dense":
         extras.append("sparsity_config")
-    return Labels(layout_of, tuple(extras))
+    # A class comes last. The library that writes the files also puts names before patterns.
+    as_listed = sorted(targets, key=lambda target: target == _LINEAR)
+    names_first = sorted(targets, key=lambda target: (target == _LINEAR, target.startswith("re:")))
+    return Labels(
+        functools.partial(first_match, names_first, (".mlp.gate", HEAD)),
+        tuple(extras),
+        as_server_reads=functools.partial(first_match, as_listed, (HEAD,)),
+    )
 
 
-def _matches(checkpoint: Checkpoint, file: str, target: str, layer: str) -> bool:
-    if target == "Linear":
-        # A router or a tied head need not be of that class, so its storage decides.
-        return not (layer.endswith((".mlp.gate", HEAD)) and _is_float(checkpoint, layer))
+def _matches(file: str, target: str, layer: str) -> bool:
+    if target == _LINEAR:
+        return True
     if not target.startswith("re:"):
         return target == layer
     try:

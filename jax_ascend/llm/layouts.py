@@ -217,6 +217,7 @@ BY_LABEL = {
         Microscaled("W8A8_MXFP8", SCHEMES["mxfp8"]),
         Microscaled("W4A4_MXFP4", SCHEMES["mxfp4"]),
         Microscaled("W4A8_MXFP", SCHEMES["w4a8-mx"]),
+        BLOCK_FP8,
     )
 }
 

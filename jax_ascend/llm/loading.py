@@ -11,7 +11,7 @@ from jax_ascend.llm.blueprint import Blueprint
 from jax_ascend.llm.checkpoint import Checkpoint
 from jax_ascend.llm.config import HEAD
 from jax_ascend.llm.decoder import Model
-from jax_ascend.llm.inventory import Inventory
+from jax_ascend.llm.inventory import KV_SCALE, NORM_COPY, Inventory, report_spare
 from jax_ascend.llm.labels import Labels, read_labels
 from jax_ascend.llm.problems import summarise
 from jax_ascend.llm.reading import read_model
@@ -105,15 +105,21 @@ class Loader:
 
 
 def _verified(checkpoint: Checkpoint, blueprint: Blueprint, labels: Labels) -> Blueprint:
-    inventory = Inventory(checkpoint, blueprint, labels)
+    inventory = Inventory(checkpoint, checkpoint.tensors, blueprint, labels)
+    unused = list(inventory.speculative)
+    for name in inventory.spare:
+        if not (checkpoint.is_quantised or name.startswith(("model.", HEAD))):
+            unused.append(name)  # It is another head, which the logits do not pass through.
+        elif not (KV_SCALE.fullmatch(name) or NORM_COPY.fullmatch(name)):
+            report_spare(name, inventory.problems)
     for problem in inventory.problems:
         others = len(problem.layers) - 1
         more = f" The same goes for {others} more." if others > 0 else ""
         raise ValueError(f"{checkpoint.name}: {problem.reason}{more} {problem.way_out}")
-    if inventory.unused:
+    if unused:
         warnings.warn(
             f"{checkpoint.name} has tensors beyond the model that its config.json describes, and "
-            f"they are left out: {summarise(inventory.unused)}.",
+            f"they are left out: {summarise(unused)}.",
             stacklevel=4,
         )
     return inventory.blueprint

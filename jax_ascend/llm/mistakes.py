@@ -1,51 +1,45 @@
-"""Mistakes in a quantised folder that stop or spoil a server on every chip."""
+"""Mistakes in config.json and in the choice of labels that stop or spoil a server on any chip."""
 
-from jax_ascend.llm import layouts
+from jax_ascend.llm.architectures import server_traits
 from jax_ascend.llm.blueprint import UNLABELLED, Blueprint
-from jax_ascend.llm.checkpoint import DESCRIPTION, Checkpoint
-from jax_ascend.llm.config import EMBEDDING, EXPERT_MLP, HEAD
-from jax_ascend.llm.labels import Labels
+from jax_ascend.llm.config import EXPERT_MLP, SHARED_MLP, Config
+from jax_ascend.llm.layouts import FLOAT_LABEL
 from jax_ascend.llm.problems import Problems
+from jax_ascend.llm.rope import base_that_transformers_drops
+from jax_ascend.llm.settings import Settings
+
+# Beside these routed experts, a server reads the tensors of W8A8_DYNAMIC from the shared ones.
+_INT8_EXPERTS = ("W8A8_DYNAMIC", "W4A8_DYNAMIC")
+_SHARED_BESIDE_INT8 = ("W8A8_DYNAMIC", "W8A8_MIX", FLOAT_LABEL)
 
 
-def find_in_files(checkpoint: Checkpoint, labels: Labels, problems: Problems) -> None:
-    """A server must find the description, and be told the type that the model was quantised in."""
-    description, pasted = checkpoint.description, checkpoint.settings.get("quantization_config")
-    if description and pasted is None and checkpoint.description_name != DESCRIPTION:
+def find_in_config(
+    settings: Settings, config: Config, problems: Problems, warnings: Problems
+) -> None:
+    if len(set(config.spans)) > 1:
         problems.add(
-            f"The description is named {checkpoint.description_name}, so vllm-ascend misses it.",
-            f"Rename it to {DESCRIPTION}.",
+            "Only some of the layers have a sliding window, which a server refuses.",
+            "Set `use_sliding_window` to false, and serve no context longer than the window.",
         )
-    elif description and pasted is not None:
-        weights = (name for name in description.values if name.endswith(".weight"))
-        if any(pasted.get(name) != description.get(name) for name in weights):
-            is_legacy = checkpoint.description_name != DESCRIPTION
-            problems.add(
-                "config.json still has a `quantization_config`, so vllm-ascend does not read "
-                f"{checkpoint.description_name}.",
-                "Delete that key" + f", and rename the file to {DESCRIPTION}" * is_legacy + ".",
-            )
-    if labels.layout_of(HEAD) is None and not checkpoint.config.tied_head:
-        problems.add(f"The description has no label for {HEAD}.weight.", "Label it FLOAT.", [HEAD])
-    embedding = checkpoint.tensors.get(f"{EMBEDDING}.weight")
-    if embedding and (embedding.word.name, checkpoint.dtype) == ("bfloat16", "float16"):
-        problems.add(
-            "The model was quantised in bfloat16, but config.json has it served as float16.",
-            "Set its `dtype` to bfloat16, or quantise a float16 copy of the model.",
+    if base := base_that_transformers_drops(settings):
+        warnings.add(
+            "Beside `rope_scaling`, transformers 5 ignores `rope_parameters`, so a server may "
+            f"rotate with a base of 10000, and not {base:.10g}.",
+            f'Add "rope_theta": {base:.10g} to `rope_scaling`.',
         )
-        return
-    wanted = "float32" if checkpoint.dtype == "bfloat16" else "int64"
-    for name, entry in checkpoint.tensors.items():
-        if name.endswith(".deq_scale") and entry.word.name != wanted:
-            problems.add(
-                f"`deq_scale` is {entry.word}, but a {checkpoint.dtype} model needs {wanted}.",
-                "Set `dtype` in config.json to the type that the model was quantised in.",
-                [name],
+
+
+def find_absent_keys(settings: Settings, config: Config, found: Problems) -> None:
+    for key, value, otherwise in server_traits(settings).keys_for_experts if config.mixture else ():
+        if settings.get(key) is None:
+            found.add(
+                f"config.json has no `{key}`, so a server {otherwise}.",
+                f'Add "{key}": "{value}" to it.',
             )
 
 
-def find_in_labels(blueprint: Blueprint, problems: Problems, warnings: Problems) -> None:
-    """Joined layers need one label, and a server builds only the biases that config.json names."""
+def find_in_labels(blueprint: Blueprint, problems: Problems) -> None:
+    """Joined layers need one label, and shared experts one that suits the routed experts'."""
     projections = blueprint.config.projections
     for layer, key, parts in blueprint:
         names = projections[key].names(layer)
@@ -57,11 +51,12 @@ def find_in_labels(blueprint: Blueprint, problems: Problems, warnings: Problems)
                 "Quantise all of them alike, or none.",
                 names + projections[EXPERT_MLP[1]].names(layer) if joined != parts else names,
             )
-        for (layout, has_bias), name in zip(parts, names, strict=True):
-            if has_bias and not projections[key].has_bias and layout != layouts.FLOAT:
-                warnings.add(
-                    f"Smoothing gave these {layout} layers a bias that config.json does not "
-                    "declare. vllm-ascend probably drops it, which garbles the text.",
-                    "Use symmetric smoothing, or static W8A8, whose `quant_bias` holds the bias.",
-                    [name],
+        elif key in SHARED_MLP and labels and labels[0] not in _SHARED_BESIDE_INT8:
+            routed = blueprint.parts[layer][EXPERT_MLP[0]][0].layout.label
+            if routed in _INT8_EXPERTS:
+                problems.add(
+                    f"Beside {routed} routed experts, vllm-ascend cannot run shared experts that "
+                    f"are {labels[0]}.",
+                    "Quantise the shared experts as W8A8_DYNAMIC, or not at all.",
+                    names,
                 )

@@ -79,14 +79,3 @@ def layer_snr(model: Model, energy: dict[str, np.ndarray]) -> dict[str, float]:
                 ratios.update(zip(projection.names(layer), decibels, strict=True))
     # NaN is the worst of all.
     return dict(sorted(ratios.items(), key=lambda item: (not math.isnan(item[1]), item[1])))
-
-
-def why_incomparable(reference: Model, model: Model) -> str | None:
-    """A tool that rotates or smooths changes what the linear layers are meant to compute."""
-    if not np.array_equal(reference.embedding, model.embedding):
-        return "its embedding differs from the reference's, as it does after a rotation"
-    for name, gamma in model.norms.items():
-        biases = (np.asarray(m.biases.get(name, 0), np.float32) for m in (reference, model))
-        if not np.array_equal(reference.norms[name], gamma) or np.subtract(*biases).any():
-            return f"its {name} differs from the reference's, as it does after smoothing"
-    return None

@@ -24,6 +24,17 @@ class Problem:
     layers: tuple[str, ...] = ()
 
 
+class Unstartable(ValueError):
+    """A config.json that describes no model that can be built, here or in a server."""
+
+    def __init__(self, reason: str, way_out: str) -> None:
+        super().__init__(reason, way_out)
+        self.problem = Problem(reason, way_out)
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
+
+
 class Problems:
     """Collects problems. `{name}` in a reason becomes the first layer that has it."""
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax_ascend.llm.settings import Settings
 
 _ORIGINAL_LENGTH = "original_max_position_embeddings"
+_DEFAULT_BASE = 10000.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,25 +57,38 @@ def read_rope(settings: Settings, width: int) -> tuple[float, Scaling | None]:
     """The base and the scaling for heads that rotate `width` elements.
 
     transformers 5 writes `rope_parameters`, and earlier releases `rope_theta` and `rope_scaling`.
+    Model cards tell people to add `rope_scaling` to either kind of file, and the base then stays.
     """
-    nested = settings.section("rope_scaling" if settings.get("rope_scaling") else "rope_parameters")
+    parameters, scaling = settings.section("rope_parameters"), settings.section("rope_scaling")
+    nested = scaling if scaling.values else parameters
     outer = ("rope_theta", "partial_rotary_factor", "max_position_embeddings")
-    values = {key: settings.get(key) for key in outer} | {"rope_type": nested.get("type")}
+    values = {key: settings.get(key, parameters.get(key)) for key in outer}
+    values |= {"rope_type": nested.get("type"), _ORIGINAL_LENGTH: values["max_position_embeddings"]}
     values |= {key: value for key, value in nested.values.items() if value is not None}
+    values[_ORIGINAL_LENGTH] = settings.get(_ORIGINAL_LENGTH, values[_ORIGINAL_LENGTH])
     rope = Settings(values, settings.file)
     rope.require_supported("rope_type", "default", "llama3", "yarn")
     rope.require_supported("partial_rotary_factor", 1)
-    theta = rope.number("rope_theta", 10000.0)
+    theta = rope.number("rope_theta", _DEFAULT_BASE)
     if rope.get("rope_type") == "llama3":
         fields = dataclasses.fields(Llama3Scaling)
         return theta, Llama3Scaling(*(rope.number(field.name) for field in fields))
     return theta, _read_yarn(rope, theta, width) if rope.get("rope_type") == "yarn" else None
 
 
+def base_that_transformers_drops(settings: Settings) -> float | None:
+    """transformers 5 lets `rope_scaling` replace all of `rope_parameters`, the base included."""
+    scaling = settings.section("rope_scaling")
+    if not scaling.values or scaling.get("rope_theta") or settings.get("rope_theta"):
+        return None
+    theta = settings.section("rope_parameters").number("rope_theta", _DEFAULT_BASE)
+    return None if theta == _DEFAULT_BASE else theta
+
+
 def _read_yarn(rope: Settings, theta: float, width: int) -> YarnScaling:
     if theta == 1:
         rope.refuse("rope_theta", "a number above 1")
-    length = rope.number(_ORIGINAL_LENGTH, rope.get("max_position_embeddings"))
+    length = rope.number(_ORIGINAL_LENGTH)
     factor = rope.number("factor", rope.number("max_position_embeddings", length) / length)
 
     def pair_that_turns(times: float) -> float:

@@ -6,6 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from jax_ascend.llm import limits
+
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
@@ -26,6 +28,8 @@ class Settings:
         value = self.get(key, default)
         if type(value) is not int or value < least:
             self.refuse(key, "a positive integer" if least == 1 else f"an integer from {least} up")
+        if value > limits.largest(key):
+            self.refuse(key, f"at most {limits.largest(key)}, which is jax_ascend's limit")
         return value
 
     def number(self, key: str, default: float | None = None, *, may_be_zero: bool = False) -> float:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.llm.blueprint import Blueprint
@@ -14,27 +15,35 @@ from jax_ascend.llm.config import (
     Config,
     Projection,
 )
-from jax_ascend.llm.layouts import Layout
+from jax_ascend.llm.layouts import Int4AlongN, Layout
 from jax_ascend.llm.problems import Problems
 from jax_ascend.nn.quantized import MX_BLOCK
 
 _VOCABULARY_MULTIPLE = 64
-_SCALE_BIAS_COLUMNS = 16
+SCALE_BIAS_COLUMNS = 16
 _MOST_CARDS_SUGGESTED = 64
 
 
 @dataclasses.dataclass(frozen=True)
 class Split:
+    """`cards` share the dense layers. Those of all the data-parallel `copies` share the experts."""
+
     cards: int = 1
     expert_parallel: bool = False
+    copies: int = 1
+
+    @property
+    def all_cards(self) -> int:
+        return self.cards * self.copies
 
     def on_card(self, config: Config) -> Config:
         """The sizes on the fullest card. One that the cards do not divide stays whole."""
         mixture = config.mixture
         if mixture and self.expert_parallel:
-            mixture = dataclasses.replace(mixture, on_card=ceil_div(mixture.experts, self.cards))
+            held = ceil_div(mixture.experts, self.all_cards)
+            mixture = dataclasses.replace(mixture, on_card=held)
         elif mixture:
-            mixture = dataclasses.replace(mixture, width=self._share(mixture.width))
+            mixture = dataclasses.replace(mixture, width=_share(mixture.width, self.all_cards))
         return dataclasses.replace(
             config,
             vocabulary=self._share(_padded_vocabulary(config)),
@@ -48,23 +57,17 @@ class Split:
     def divides(self, config: Config) -> bool:
         return not any(self._undivided(config))
 
+    def suits(self, blueprint: Blueprint) -> bool:
+        return self.divides(blueprint.config) and not any(self._broken_rules(blueprint))
+
     def report(self, blueprint: Blueprint, problems: Problems, warnings: Problems) -> None:
         """Adds each rule that the split breaks, with the numbers of cards that break none."""
         if broken := list(self._broken_rules(blueprint)):
             way_out = self._way_out(blueprint)
             for reason, layers in broken:
                 problems.add(reason, way_out, layers)
-            return
-        if self.expert_parallel and not blueprint.config.mixture:
+        elif self.expert_parallel and not blueprint.config.mixture:
             warnings.add("The model has no experts to share out.", "Leave out --expert-parallel.")
-        slices_experts = self.cards > 1 and not self.expert_parallel
-        for layer, key, parts in blueprint:
-            if slices_experts and key == EXPERT_MLP[1] and parts[0].layout.label == "W4A8_DYNAMIC":
-                warnings.add(
-                    "Some releases of vllm-ascend cannot split the `scale_bias` of W4A8 experts.",
-                    "Use --expert-parallel.",
-                    blueprint.config.projections[key].names(layer),
-                )
 
     def width_rule(self, projection: Projection, layout: Layout) -> str | None:
         """What a label needs of a projection's sizes on one card, if they fall short."""
@@ -76,10 +79,11 @@ class Split:
             multiple = MX_BLOCK
         elif projection.experts and layout.label == "W4A8_DYNAMIC":
             multiple = 4 if projection.is_row else 8
-            if projection.is_row and not self.expert_parallel and _SCALE_BIAS_COLUMNS % self.cards:
+            is_sliced = projection.is_row and not self.expert_parallel
+            if is_sliced and isinstance(layout, Int4AlongN) and SCALE_BIAS_COLUMNS % self.all_cards:
                 return (
-                    f"{self.cards} cards do not divide the {_SCALE_BIAS_COLUMNS} columns of "
-                    f"`scale_bias` in {layout.label} experts."
+                    f"{self.all_cards} cards do not divide the {SCALE_BIAS_COLUMNS} columns of "
+                    f"`scale_bias` in {layout.label} experts, so the results would be wrong."
                 )
         if inputs % multiple == 0:
             return None
@@ -89,7 +93,7 @@ class Split:
         )
 
     def _share(self, size: int) -> int:
-        return size if size % self.cards else size // self.cards
+        return _share(size, self.cards)
 
     def _undivided(self, config: Config) -> Iterator[tuple[str, tuple[str, ...]]]:
         """Each reason, with the keys of the projections that it concerns."""
@@ -104,10 +108,14 @@ class Split:
             sizes.append((config.mlp_width, "MLP's width of {}", DENSE_MLP))
         if mixture:
             sizes.append((mixture.shared_width, "shared experts' width of {}", SHARED_MLP))
-            if not self.expert_parallel:
-                sizes.append((mixture.width, "experts' width of {}", EXPERT_MLP))
-            if mixture.needs_expert_per_card and self.cards > mixture.experts:
-                yield f"{self.cards} cards are more than the {mixture.experts} experts.", EXPERT_MLP
+            cards, experts = self.all_cards, mixture.experts
+            if not self.expert_parallel and mixture.width % cards:
+                yield (
+                    f"{cards} cards do not divide the experts' width of {mixture.width}.",
+                    EXPERT_MLP,
+                )
+            if mixture.needs_expert_per_card and cards > experts:
+                yield f"{cards} cards are more than the {experts} experts.", EXPERT_MLP
         for size, what, keys in sizes:
             if size % self.cards:
                 yield f"{self.cards} cards do not divide the {what.format(size)}.", keys
@@ -125,18 +133,26 @@ class Split:
                 yield rule, on_card[key].names(layer)
 
     def _way_out(self, blueprint: Blueprint) -> str:
-        def works(split: Split) -> bool:
-            return split.divides(blueprint.config) and not any(split._broken_rules(blueprint))
+        def works(**changes: Any) -> bool:
+            return dataclasses.replace(self, **changes).suits(blueprint)
 
         options = []
-        if blueprint.config.mixture and works(Split(self.cards, expert_parallel=True)):
+        if blueprint.config.mixture and works(expert_parallel=True):
             options.append("--expert-parallel")
         counts = range(1, max(_MOST_CARDS_SUGGESTED, self.cards) + 1)
-        if usable := [str(n) for n in counts if works(Split(n, self.expert_parallel))]:
+        if usable := [str(n) for n in counts if works(cards=n)]:
             options.append(f"--tp {' or '.join(usable)}")
+        elif fewer := next((n for n in range(self.copies - 1, 0, -1) if works(copies=n)), None):
+            options.append(f"--dp {fewer}")
+        elif works(cards=1, copies=1):
+            options.append("a smaller --tp and a smaller --dp")
         if not options:
             return "Quantise the layers whose widths do not fit under another label, or not at all."
         return f"Use {', or else '.join(options)}."
+
+
+def _share(size: int, cards: int) -> int:
+    return size if size % cards else size // cards
 
 
 def _padded_vocabulary(config: Config) -> int:

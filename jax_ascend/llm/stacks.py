@@ -32,6 +32,9 @@ class Apart:
     def product(self, inputs: list[Any]) -> jax.Array:
         return jnp.hstack([part.product(x) for part, x in zip(self.parts, inputs, strict=True)])
 
+    def dequantize(self) -> jax.Array:
+        return jnp.hstack([part.dequantize() for part in self.parts])
+
     def __call__(self, x: jax.Array) -> jax.Array:
         return self.product(self.quantize(x))
 

@@ -15,6 +15,12 @@ from jax_ascend.nn.schemes import Scheme
 
 def fit_scheme(scheme: Scheme, soc: str) -> Scheme:
     """The scheme as this chip runs it. Refuses one that it lacks."""
+    if scheme.static:
+        raise ValueError(
+            f"The scheme {scheme.name} is static, so it needs calibration, which a model does not "
+            "get here. Choose a dynamic scheme such as w8a8, or quantise the model with "
+            "msModelSlim or llm-compressor and name that checkpoint, with no scheme."
+        )
     return (fit_experts if is_for_experts(scheme) else fit)(scheme, soc)
 
 

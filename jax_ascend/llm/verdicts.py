@@ -15,14 +15,16 @@ class Verdict:
     """One chip's verdict.
 
     Attributes:
-      problems: what would stop the model from starting.
+      problems: what would stop the model from starting, or is sure to make its output wrong.
       warnings: what would not stop it but may spoil its output, or could not be judged.
       weight_bytes_per_card: on the fullest card; `None` if the split or the storage is not known.
+      memory_bytes_per_card: what the weights may take there.
     """
 
     problems: tuple[Problem, ...]
     warnings: tuple[Problem, ...]
     weight_bytes_per_card: int | None
+    memory_bytes_per_card: int
 
     @property
     def starts(self) -> bool:
@@ -37,6 +39,7 @@ class ModelCheck:
       scheme: the scheme that was assumed, or `None` if the checkpoint was checked as stored.
       chips: the verdicts, by chip.
       not_checked: what could still stop the model.
+      dtype: the type that was asked for, or `None` for the model's own.
     """
 
     model: str
@@ -45,6 +48,8 @@ class ModelCheck:
     expert_parallel: bool
     chips: dict[str, Verdict]
     not_checked: tuple[str, ...]
+    dp: int = 1
+    dtype: str | None = None
 
     @property
     def starts(self) -> bool:
@@ -68,11 +73,14 @@ class ModelCheck:
     def _tables(self) -> dict[str, sections.Table]:
         rows: sections.Table = [("chip", "would start", "problems", "weights per card")]
         for name, verdict in self.chips.items():
-            answer, size = "yes" if verdict.starts else "no", _size(verdict.weight_bytes_per_card)
-            rows.append((name, answer, str(len(verdict.problems)), size))
-        cards = "1 card" if self.tp == 1 else f"{self.tp} cards"
+            answer, size = "yes" if verdict.starts else "no", verdict.weight_bytes_per_card
+            rows.append((name, answer, str(len(verdict.problems)), size_text(size)))
+        dtype = f" in {self.dtype}" if self.dtype else ""
+        cards = "1 card" if self.tp * self.dp == 1 else f"{self.tp * self.dp} cards"
+        copies = f" (TP {self.tp}, DP {self.dp})" if self.dp > 1 else ""
         experts = ", with expert parallelism" if self.expert_parallel else ""
-        return {f"{self.model} as {self.scheme or 'stored'}, on {cards}{experts}": rows}
+        how = f"{self.scheme or 'stored'}{dtype}, on {cards}{copies}{experts}"
+        return {f"{self.model} as {how}": rows}
 
     def _paragraphs(self) -> list[str]:
         """Each finding appears once, under all the chips that have it."""
@@ -97,7 +105,7 @@ def _indented(title: str, lines: list[str]) -> str:
     return "\n".join([title, *map(wrapper.fill, lines)])
 
 
-def _size(count: int | None) -> str:
+def size_text(count: int | None) -> str:
     if count is None:
         return "unknown"
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"

@@ -79,6 +79,12 @@ def _symmetric_static(weight, bias):
     return Stored(tensors, meant, _static(weight, bias, offset=0).on_inputs)
 
 
+def _weight_only(weight, bias):
+    stored = _per_channel("int8", None, weight, bias)
+    stored.tensors["weight_offset"] = np.zeros_like(stored.tensors["weight_scale"])
+    return stored
+
+
 def _mix(weight, bias):
     dynamic = _per_channel("int8", "int8", weight, bias)
     return dynamic._replace(tensors=_static(weight, bias).tensors | dynamic.tensors)
@@ -122,7 +128,7 @@ METHODS = {
     "W8A8:symmetric": _symmetric_static,
     "W8A8_DYNAMIC": functools.partial(_per_channel, "int8", "int8"),
     "W8A8_MIX": _mix,
-    "W8A16": functools.partial(_per_channel, "int8", None),
+    "W8A16": _weight_only,
     "W4A4_DYNAMIC": functools.partial(_per_channel, "int4", "int4"),
     "W4A8_DYNAMIC": _w4a8,
     "W4A8_DYNAMIC:groups": functools.partial(_w4a8, tile=(1, GROUP)),

@@ -21,6 +21,17 @@ DEEPSEEK_V3 = {
     "tie_word_embeddings": False,
     "quantization_config": BLOCK_FP8,
 }
+QWEN3_235B = {
+    "model_type": "qwen3_moe",
+    "vocab_size": 151936,
+    "hidden_size": 4096,
+    "num_hidden_layers": 94,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 4,
+    "head_dim": 128,
+    "moe_intermediate_size": 1536,
+    "tie_word_embeddings": False,
+}
 
 
 def verdict(folder, soc=A5, **options):
@@ -43,7 +54,7 @@ def assert_finds(found, *reasons):
         ({"": "W8A8_MXFP8"}, A5, None),
         ({"": "W8A8_MXFP8"}, A2, "no method for W8A8_MXFP8 in dense layers on ascend910b"),
         ({"": "WFP8AFP8_DYNAMIC"}, A5, "no method for WFP8AFP8_DYNAMIC in dense layers."),
-        ({"": "W4A8_DYNAMIC"}, A2, "no method for W4A8_DYNAMIC in dense layers."),
+        ({"": "W4A8_DYNAMIC"}, A2, "in dense layers. That depends on the release: 0.18 to 0.26"),
         ({"": "W8A16"}, A5, None),
         ({"": "W8A16"}, A2, "`bias`"),
         ({"mlp": "W8A16"}, A2, None),
@@ -89,7 +100,7 @@ def test_mistakes_in_the_files(tmp_path):
         assert_finds(verdict(tmp_path).problems, *reasons)
 
     change_json(config, dtype="float16")
-    finds("quantised in bfloat16, but config.json has it served as float16")
+    finds("quantised in bfloat16, but is served as float16")
     change_json(config, dtype="bfloat16", quantization_config={"quant_method": "fp8"})
     finds("still has a `quantization_config`")
     change_json(config, quantization_config=json.loads(description.read_text()))
@@ -114,21 +125,29 @@ def test_the_advice_on_the_fp8_label_works(tmp_path):
     assert verdict(tmp_path).starts
 
 
-def test_checkpoints_for_gpus_do_not_start(tmp_path):
-    quantise(tmp_path, write_checkpoint(tmp_path, **SMALL), {"": "block FP8"}, BLOCK_FP8)
-    assert_finds(verdict(tmp_path).problems, "no method for block FP8")
+def test_block_fp8_depends_on_the_release_and_awq_never_starts(tmp_path):
+    floats = write_checkpoint(tmp_path, **SMALL)
+    quantise(tmp_path, floats, {"": "block FP8"}, BLOCK_FP8)
+    chips = llm.check_model(tmp_path).chips
+    assert [name for name, own in chips.items() if own.starts] == [A2, "ascend910_93", A5]
+    assert_finds(chips[A5].warnings, "release: vllm-ascend loads block FP8 since late August 2026")
+    assert chips[A2].weight_bytes_per_card == sum(tensor.nbytes for tensor in floats.values())
+    as_mx = verdict(tmp_path, scheme="mxfp8").weight_bytes_per_card
+    assert chips[A5].weight_bytes_per_card == as_mx
     change_json(tmp_path / "config.json", quantization_config={"quant_method": "awq"})
     assert_finds(verdict(tmp_path).problems, "no method for awq")
 
 
-@pytest.mark.parametrize(("method", "warns"), [("W8A8_DYNAMIC", True), ("W8A8", False)])
+@pytest.mark.parametrize(
+    ("method", "warns"), [("W8A8_DYNAMIC", True), ("W8A16", True), (None, True), ("W8A8", False)]
+)
 def test_a_bias_that_the_server_would_drop(method, warns, tmp_path):
     floats = write_checkpoint(tmp_path, **SMALL)
     floats["model.layers.0.mlp.down_proj.bias"] = np.ones(64, np.float32)
-    quantise(tmp_path, floats, {"": method})
-    found = verdict(tmp_path)
+    quantise(tmp_path, floats, {"mlp": method})
+    found = verdict(tmp_path, A2)
     assert found.starts
-    assert_finds(found.warnings, *["probably drops it"] * warns)
+    assert_finds(found.warnings, *["and drops it"] * warns)
 
 
 WIDE = {"num_attention_heads": 64, "head_dim": 16, "num_key_value_heads": 4}
@@ -160,13 +179,14 @@ EXPERTS = MIXTURE | WIDE | {"num_experts": 32, "moe_intermediate_size": 2048}
 )
 def test_both_sides_of_each_rule_for_splitting(changes, scheme, good, bad, reason, tmp_path):
     write_config(tmp_path, **changes)
-    assert verdict(tmp_path, scheme=scheme, tp=good).problems == ()
+    soc = A2 if scheme == "w4a8" else A5
+    assert verdict(tmp_path, soc, scheme=scheme, tp=good).problems == ()
     if bad:
-        (problem,) = verdict(tmp_path, scheme=scheme, tp=bad).problems
+        (problem,) = verdict(tmp_path, soc, scheme=scheme, tp=bad).problems
         assert reason in problem.reason
         assert problem.way_out.endswith(f" {good}.")
         if "--expert-parallel" in problem.way_out:
-            assert verdict(tmp_path, scheme=scheme, tp=bad, expert_parallel=True).starts
+            assert verdict(tmp_path, soc, scheme=scheme, tp=bad, expert_parallel=True).starts
 
 
 def test_operators_see_the_split_shapes(tmp_path):
@@ -192,8 +212,68 @@ def test_deepseek_v3_from_its_config_alone(tmp_path):
     write_config(tmp_path, **DEEPSEEK_V3)
     assert verdict(tmp_path, scheme="bf16").weight_bytes_per_card == pytest.approx(2 * 671e9, 1e-3)
     result = llm.check_model(tmp_path, scheme="w8a8", tp=16, expert_parallel=True)
-    assert [name for name, own in result.chips.items() if own.starts] == [A2, "ascend910_93", A5]
+    assert [name for name, own in result.chips.items() if own.starts] == [A2, "ascend910_93"]
     assert result.chips[A2].weight_bytes_per_card == pytest.approx(43e9, 0.02)
+    (fused,) = result.chips[A5].problems
+    assert "`fusion_ops_gmmswigluquant` to false" in fused.way_out
+
+
+def test_data_parallel_cards_share_the_experts_and_nothing_else(tmp_path):
+    write_config(tmp_path, **DEEPSEEK_V3)
+    options = {"scheme": "w8a8", "expert_parallel": True}
+    assert verdict(tmp_path, A2, tp=2, dp=128, **options).starts
+    size = verdict(tmp_path, A2, dp=32, **options).weight_bytes_per_card
+    assert size == pytest.approx(40e9, 0.02)
+    write_config(tmp_path, **EXPERTS)
+    assert verdict(tmp_path, scheme="bf16", tp=2, dp=16).starts
+    assert_finds(verdict(tmp_path, scheme="bf16", tp=2, dp=32).problems, "64 cards are more than")
+    assert_finds(verdict(tmp_path, A2, scheme="w4a8", dp=32).problems, "32 cards do not divide")
+
+
+def test_the_weights_must_fit_a_card(tmp_path):
+    write_config(tmp_path, **QWEN3_235B)
+    (problem,) = verdict(tmp_path, A2, scheme="bf16", tp=8).problems
+    assert "59.0 GB on a card, which is more than the 57.6 GB of memory" in problem.reason
+    assert problem.way_out.startswith("Use --tp 16,")
+    roomy = verdict(tmp_path, A2, scheme="bf16", tp=16)
+    assert roomy.problems == roomy.warnings == ()
+    assert not verdict(tmp_path, "Ascend910B3", scheme="bf16", tp=8).starts
+    assert not llm.check_model(tmp_path, soc="910B4", scheme="bf16", tp=16).starts
+    gigabytes = roomy.weight_bytes_per_card / 1e9
+    assert not verdict(tmp_path, A2, scheme="bf16", tp=16, memory=gigabytes - 0.001).starts
+    near = verdict(tmp_path, A2, scheme="bf16", tp=16, memory=gigabytes + 0.001)
+    assert near.starts
+    assert_finds(near.warnings, "Little is left for the KV cache")
+
+
+def test_weights_of_an_unknown_layout_count_by_their_files(tmp_path):
+    quantise(tmp_path, write_checkpoint(tmp_path, **SMALL), {"o_proj": "W4A4_DYNAMIC"})
+    description = tmp_path / DESCRIPTION
+    description.write_text(description.read_text().replace("W4A4_", "W4A4_FLATQUANT_"))
+    assert verdict(tmp_path).starts
+    assert_finds(verdict(tmp_path, memory=1e-5).problems, "of memory")
+
+
+@pytest.mark.parametrize(("method", "is_cast"), [("W8A8_DYNAMIC", True), ("W8A8", False)])
+def test_serving_a_bfloat16_checkpoint_as_float16(method, is_cast, tmp_path):
+    quantise(tmp_path, write_checkpoint(tmp_path, **SMALL), {"mlp": method})
+    (lacking,) = verdict(tmp_path, P310).problems
+    assert ("--dtype float16" in lacking.way_out) == is_cast
+    cast = verdict(tmp_path, P310, dtype="half")
+    assert cast.starts == is_cast
+    assert not any("bfloat16" in problem.way_out for problem in cast.problems)
+    assert not verdict(tmp_path, A2, dtype="float16").starts
+    change_json(tmp_path / "config.json", dtype="float16")
+    assert verdict(tmp_path, A2, dtype="bfloat16").starts
+
+
+@pytest.mark.parametrize(("key", "most"), [("tp", 4096), ("dp", 4096), ("memory", 10**6)])
+def test_limits_on_the_options(key, most, tmp_path):
+    write_config(tmp_path)
+    assert verdict(tmp_path, scheme="bf16", **{key: most}).starts == (key != "tp")
+    for value in (most + 1, 0, True, float("nan")):
+        with pytest.raises(ValueError, match=f"`{key}` is {value}, .* {most}"):
+            llm.check_model(tmp_path, scheme="bf16", **{key: value})
 
 
 def test_the_command(tmp_path, capsys):
@@ -208,6 +288,11 @@ def test_the_command(tmp_path, capsys):
     assert run(f"--scheme mxfp8 --soc {A2} --json") == 1
     (chip,) = json.loads(capsys.readouterr().out)["chips"]
     assert (chip["soc"], chip["starts"], len(chip["problems"][0]["layers"])) == (A2, False, 21)
+    assert run(f"--scheme bf16 --soc {P310} --dtype float16 --dp 2 --memory 0.5 --json") == 0
+    shown = json.loads(capsys.readouterr().out)
+    assert (shown["dp"], shown["chips"][0]["memory_bytes_per_card"]) == (2, 5e8)
+    assert run("--dtype int8") == 2
+    assert "`dtype` is 'int8'" in capsys.readouterr().err
     for options, message in [("", "name a scheme"), ("--tp 0", "`tp` is 0"), ("--skip a", "skip")]:
         assert run(options) == 2
         assert message in capsys.readouterr().err

@@ -24,6 +24,45 @@ def test_old_and_new_rope_spellings_agree(key):
     assert (old.rope_theta, old.rope_scaling.factor) == (500, 8)
 
 
+YARN = {"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 256}
+
+
+def test_scaling_added_to_rope_parameters_keeps_their_base():
+    added = parse(rope_parameters={"rope_type": "default", "rope_theta": 5e5}, rope_scaling=YARN)
+    assert added == parse(rope_theta=5e5, rope_scaling=YARN)
+    assert added.rope_theta == 5e5
+
+
+@pytest.mark.parametrize(
+    "scaling", [YARN, YARN | {"rope_type": "llama3", "low_freq_factor": 1, "high_freq_factor": 4}]
+)
+def test_the_original_length_at_the_top_overrides_the_nested_one(scaling):
+    length = {"original_max_position_embeddings": 4096}
+    assert parse(rope_scaling=scaling, **length) == parse(rope_scaling=scaling | length)
+    assert parse(rope_scaling=scaling, **length) != parse(rope_scaling=scaling)
+
+
+@pytest.mark.parametrize(
+    ("key", "most", "others"),
+    [
+        ("num_hidden_layers", 1024, {}),
+        ("num_experts", 8192, MIXTURE),
+        ("n_routed_experts", 8192, {"model_type": "deepseek_v3", "num_hidden_layers": 4}),
+        ("num_attention_heads", 8192, {"head_dim": 2}),
+        ("head_dim", 8192, {}),
+        ("hidden_size", 2**20, {"head_dim": 2}),
+        ("vocab_size", 2**24, {}),
+        ("sliding_window", 2**31 - 1, {"use_sliding_window": True}),
+        ("num_hidden_layers", 33, MIXTURE | {"num_experts": 8192}),
+    ],
+)
+def test_both_sides_of_each_limit(key, most, others):
+    parse(**others | {key: most})
+    for value in (most + 1, 4 * 10**9):
+        with pytest.raises(ValueError, match=f"(?=.*`{key}`).*limit"):
+            parse(**others | {key: value})
+
+
 @pytest.mark.parametrize(
     ("changes", "last"),
     [

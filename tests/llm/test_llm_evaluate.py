@@ -22,6 +22,9 @@ from tiny_checkpoints import (
 )
 
 from jax_ascend import cli, llm
+from jax_ascend.llm import contests
+from jax_ascend.llm.checkpoint import Checkpoint
+from jax_ascend.llm.comparability import why_incomparable
 from jax_ascend.llm.text import read_text
 
 TEXT = "".join(read_text(None))
@@ -195,6 +198,43 @@ def test_layers_are_not_compared_after_smoothing_or_rotation(changed, cause, mix
     assert cause in str(report)
     assert report.schemes["stored"].layer_snr_db == {}
     assert report.schemes["stored"].kl_divergence > 0
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "method"),
+    [
+        ("mlp.up_proj", "mlp.down_proj", "W8A8_DYNAMIC"),
+        ("self_attn.v_proj", "self_attn.o_proj", "W4A4_DYNAMIC"),
+        ("self_attn.k_proj", "self_attn.q_proj", "W8A8"),
+    ],
+)
+def test_smoothing_between_linear_layers_is_told_from_a_wrong_scale(
+    first, second, method, tmp_path
+):
+    floats = write_checkpoint(tmp_path, num_hidden_layers=1, vocab_size=64)
+    reference = llm.load_model(tmp_path)
+    names = [f"model.layers.0.{name}.weight" for name in (first, second)]
+    factors = np.random.default_rng(0).uniform(0.7, 1.4, (len(floats[names[0]]), 1))
+    # Two query heads share each head of the keys and values.
+    undone = factors if "mlp" in first else factors.reshape(2, 16).repeat(2, 0).reshape(-1, 1)
+    scaled = {names[0]: floats[names[0]] * factors}
+    partner = {names[1]: floats[names[1]] / (undone if "q_proj" in second else undone.T)}
+
+    def obstacle(changes):
+        quantise(tmp_path, floats | changes, {"": method})
+        return why_incomparable(reference, llm.load_model(tmp_path))
+
+    assert obstacle({}) is None
+    assert obstacle(scaled) is None
+    assert all(word in obstacle(scaled | partner) for word in ("smoothing", first, second))
+
+
+def test_a_scheme_that_no_server_has_is_marked(tmp_path):
+    write_config(tmp_path)
+    schemes = contests.named_schemes("hif8,fp8", "ascend950")
+    contest = contests.among_schemes(Checkpoint(tmp_path), schemes, "ascend950", frozenset())
+    (note,) = contests.unserved_notes(contest, "ascend950")
+    assert note.startswith("vllm-ascend cannot serve hif8")
 
 
 @pytest.mark.slow

@@ -1,8 +1,5 @@
 """Float checkpoints, their files and their refusals. Nothing here runs a decoder."""
 
-import json
-import types
-
 import jax
 import numpy as np
 import pytest
@@ -116,58 +113,16 @@ def test_no_tensor_is_left_out_in_silence(tmp_path):
         llm.load_model(tmp_path)
     harmless = {"model.rotary_emb.inv_freq": extra, "model.layers.3.eh_proj.weight": extra}
     write_tensors(tmp_path, tensors | harmless | {"v_head.weight": extra})
+    with pytest.raises(ValueError, match=r"stores 4 layers.* `num_hidden_layers` .* is 3"):
+        llm.load_model(tmp_path)
+    write_config(tmp_path, num_nextn_predict_layers=1)
     with pytest.warns(UserWarning, match=r"left out: eh_proj.weight in layer 3; v_head.weight\.$"):
         llm.load_model(tmp_path)
 
 
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    """Serves `tmp_path` as someone/tiny, and notes each download."""
-    library = pytest.importorskip("huggingface_hub")
-    write_checkpoint(tmp_path)
-    state = types.SimpleNamespace(asked=[], is_offline=False, is_cut_short=False)
-
-    def download(name, filename, revision=None):
-        state.asked.append((filename, revision))
-        if name != "someone/tiny":
-            raise OSError("404")
-        if not (tmp_path / filename).exists():
-            raise library.errors.LocalEntryNotFoundError("not in the cache")
-        if state.is_cut_short and filename.endswith(".safetensors"):
-            raise Exception("peer closed connection")  # As httpx's errors, it is no OSError.
-        return tmp_path / filename
-
-    def listing(name, revision=None):
-        if state.is_offline:
-            raise library.errors.OfflineModeIsEnabled
-        return [path.name for path in tmp_path.iterdir()]
-
-    def header(name, filename, revision=None):
-        with (tmp_path / filename).open("rb") as file:
-            records = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        tensors = {key: library.utils.TensorInfo(**record) for key, record in records.items()}
-        return library.utils.SafetensorsFileMetadata({}, tensors)
-
-    monkeypatch.setattr(library, "hf_hub_download", download)
-    monkeypatch.setattr(library, "list_repo_files", listing)
-    monkeypatch.setattr(library, "parse_safetensors_file_metadata", header)
-    return state
-
-
-def test_a_hub_name_downloads_only_what_is_needed(hub):
-    assert llm.check_model("someone/tiny", soc="ascend950").starts
-    assert hub.asked == [("config.json", None)]
-    assert llm.load_model("someone/tiny", revision="v2").config.layers == 3
-    assert hub.asked[1:] == [("config.json", "v2"), ("model.safetensors", "v2")]
-    hub.is_offline = True
-    assert llm.load_model("someone/tiny").config.layers == 3
-
-
-def test_the_hubs_failures_are_explained(hub, tmp_path):
-    with pytest.raises(OSError, match=r"someone/else is no folder.*\(404\)"):
-        llm.load_model("someone/else")
-    hub.is_cut_short = True
-    with pytest.raises(OSError, match=r"model.safetensors \(peer closed connection\).*try again"):
-        llm.load_model("someone/tiny")
-    with pytest.raises(ValueError, match="a folder, which has no revisions"):
-        llm.load_model(tmp_path, revision="v2")
+def test_a_static_scheme_gets_advice_that_can_be_followed(tmp_path):
+    static = llm.Scheme("static", "int8", "int8", static=True)
+    with pytest.raises(ValueError, match=r"needs calibration.* such as w8a8"):
+        llm.load_model(tmp_path, static)
+    with pytest.raises(ValueError, match=r"needs calibration.* such as w8a8"):
+        llm.evaluate(tmp_path, schemes=static)

@@ -131,10 +131,15 @@ def test_quantised_mixtures_match(name, methods, bound, tmp_path):
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3", "qwen3_moe", "deepseek_v3"])
-@pytest.mark.parametrize("switches", [{}, {"use_sliding_window": True}])
-def test_absent_keys_have_transformers_defaults(family, switches):
-    given = SIZES | switches | {"num_attention_heads": 64, "hidden_size": 256}
-    given |= {"num_hidden_layers": 30}
-    del given["num_key_value_heads"]
-    completed = transformers.AutoConfig.for_model(family, **given).to_dict()
+@pytest.mark.parametrize(
+    "given",
+    [
+        {},
+        {"use_sliding_window": True},
+        {"num_attention_heads": 64},
+        {"rope_scaling": {"rope_type": "yarn", "factor": 4.0}},
+    ],
+)
+def test_absent_keys_have_transformers_defaults(family, given):
+    completed = transformers.AutoConfig.for_model(family, **copy.deepcopy(given)).to_dict()
     assert read_config(Settings(given | {"model_type": family})) == read_config(Settings(completed))

@@ -1,11 +1,52 @@
 """The settings that several architectures read alike."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+from jax_ascend.llm.problems import Unstartable
 from jax_ascend.llm.rope import read_rope
 from jax_ascend.llm.settings import Settings
 
 _SLIDING, _FULL = "sliding_attention", "full_attention"
+
+
+class NeededKey(NamedTuple):
+    """A key of config.json that transformers does without, and what a server does without it."""
+
+    key: str
+    value: str
+    otherwise: str
+
+
+class ServerTraits(NamedTuple):
+    """Where vLLM's model of an architecture has a mind of its own.
+
+    Attributes:
+      labels_embedding: whether it looks up the embedding's label.
+      labels_tied_head: whether it looks up the label of a head that is tied.
+      router_is_linear: whether it labels and quantises the router like any linear layer.
+      has_output_bias: whether `attention_bias` gives `o_proj` a bias too.
+      keys_for_experts: what a model with experts needs in config.json.
+    """
+
+    labels_embedding: bool = True
+    labels_tied_head: bool = True
+    router_is_linear: bool = False
+    has_output_bias: bool = True
+    keys_for_experts: tuple[NeededKey, ...] = ()
+
+
+def defaults(
+    *, vocabulary: int, width: int, mlp_width: int, layers: int, heads: int, positions: int
+) -> dict[str, int]:
+    """An architecture's default sizes, under their keys in config.json."""
+    return {
+        "vocab_size": vocabulary,
+        "hidden_size": width,
+        "intermediate_size": mlp_width,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "max_position_embeddings": positions,
+    }
 
 
 def decoder_fields(settings: Settings, head_width: int) -> dict[str, Any]:
@@ -29,11 +70,17 @@ def grouped_query_fields(
 ) -> dict[str, Any]:
     """Those fields and `kv_heads`. A default of 0 is derived from the other sizes."""
     width, heads = settings.size("hidden_size"), settings.size("num_attention_heads")
-    fits = default_kv_heads and heads % default_kv_heads == 0
-    uses_default = fits and not settings.is_null("num_key_value_heads")
-    kv_heads = settings.size("num_key_value_heads", default_kv_heads if uses_default else heads)
+    key = "num_key_value_heads"
+    uses_default = default_kv_heads and key not in settings.values
+    kv_heads = settings.size(key, default_kv_heads if uses_default else heads)
+    if heads % kv_heads and uses_default:
+        raise Unstartable(
+            f"`{key}` is missing from {settings.file}, and its default of {kv_heads} does not "
+            f"divide the {heads} attention heads.",
+            "Set it to the model's number of key-value heads.",
+        )
     if heads % kv_heads:
-        settings.refuse("num_key_value_heads", f"a divisor of the {heads} attention heads")
+        settings.refuse(key, f"a divisor of the {heads} attention heads")
     head_width = settings.size("head_dim", default_head_width or width // heads)
     return decoder_fields(settings, head_width) | {"kv_heads": kv_heads}
 

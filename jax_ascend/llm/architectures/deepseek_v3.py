@@ -4,13 +4,25 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jax_ascend.llm.architectures import common
-from jax_ascend.llm.config import Config, Mixture, Projection, Steps
+from jax_ascend.llm.config import Channels, Config, Mixture, Projection, Steps
 from jax_ascend.llm.settings import Settings
 from jax_ascend.nn.routing import Router
 
 CLASS = "DeepseekV3ForCausalLM"
+DEFAULTS = common.defaults(
+    vocabulary=129280, width=7168, mlp_width=18432, layers=61, heads=128, positions=4096
+)
+SERVER = common.ServerTraits(
+    keys_for_experts=(
+        common.NeededKey(
+            "topk_method", "noaux_tc", "has no place for the router's bias, and stops"
+        ),
+        common.NeededKey("scoring_func", "sigmoid", "routes by softmax, and gives wrong results"),
+    )
+)
 
 _QUERY_NORM, _KV_NORM = "self_attn.q_a_layernorm", "self_attn.kv_a_layernorm"
 _LATENT_EPSILON = 1e-6  # transformers does not pass `rms_norm_eps` to those two norms.
@@ -56,6 +68,11 @@ class LatentConfig(Config):
         return ({_QUERY_NORM: self.query_rank} if self.query_rank else {}) | {
             _KV_NORM: self.kv_rank
         }
+
+    def attention_pairs(self) -> list[tuple[Channels, Channels]]:
+        expanded = np.arange(self.projections["kv_up"].outputs).reshape(self.heads, -1)
+        values = expanded[:, self.plain_width :].ravel()
+        return [(Channels("kv_up", values), Channels("output"))]
 
     def attention(self, layer: Steps, qkv: jax.Array) -> jax.Array:
         def in_heads(x: jax.Array) -> list[jax.Array]:

@@ -5,6 +5,10 @@ from jax_ascend.llm.config import Config
 from jax_ascend.llm.settings import Settings
 
 CLASS = "LlamaForCausalLM"
+DEFAULTS = common.defaults(
+    vocabulary=32000, width=4096, mlp_width=11008, layers=32, heads=32, positions=2048
+)
+SERVER = common.ServerTraits(labels_embedding=False)
 
 
 def read(settings: Settings) -> Config:

@@ -5,6 +5,10 @@ from jax_ascend.llm.config import Config
 from jax_ascend.llm.settings import Settings
 
 CLASS = "Qwen2ForCausalLM"
+DEFAULTS = common.defaults(
+    vocabulary=151936, width=4096, mlp_width=22016, layers=32, heads=32, positions=32768
+)
+SERVER = common.ServerTraits(labels_tied_head=False)
 
 
 def read(settings: Settings) -> Config:

@@ -6,6 +6,10 @@ from jax_ascend.llm.settings import Settings
 from jax_ascend.nn.routing import Router
 
 CLASS = "Qwen3MoeForCausalLM"
+DEFAULTS = common.defaults(
+    vocabulary=151936, width=2048, mlp_width=6144, layers=24, heads=32, positions=32768
+)
+SERVER = common.ServerTraits(router_is_linear=True, has_output_bias=False)
 
 
 def read(settings: Settings) -> Config:
@@ -22,7 +26,8 @@ def _mixture(settings: Settings) -> Mixture | None:
     # transformers 5 saves `num_experts` under another name.
     key = "num_local_experts" if settings.get("num_local_experts") else "num_experts"
     experts = settings.size(key, 128, least=0)
-    step, dense = settings.size("decoder_sparse_step", 1), settings.items("mlp_only_layers", int)
+    step = settings.size("decoder_sparse_step", 1)
+    dense = set(settings.items("mlp_only_layers", int))
     every_step = range(step - 1, settings.size("num_hidden_layers"), step)
     layers = tuple(layer for layer in every_step if layer not in dense)
     if not (layers and experts):
