@@ -6,7 +6,7 @@ import math
 import numbers
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
@@ -116,6 +116,14 @@ def _check_count(argument: str, value: int) -> None:
         )
 
 
+def _head_notes(checkpoint: Checkpoint, model: Model) -> Iterator[str]:
+    if model.config.tied_head and model.untied_head is not None:
+        yield (
+            f"{checkpoint.name} is tied, yet stores another head, which is scored. A server would "
+            "use the embedding, unless `tie_word_embeddings` is set to false."
+        )
+
+
 @dataclasses.dataclass(frozen=True)
 class _Scorer:
     tokens: TokenFile
@@ -132,14 +140,11 @@ class _Scorer:
         name, loader = contest.baseline
         baseline = loader.load(self.progress)
         results, sums = {}, None
-        if baseline.config.tied_head and baseline.untied_head is not None:
-            contest.notes.append(
-                f"{loader.checkpoint.name} is tied, yet stores another head, which is scored. A "
-                "server would use the embedding, unless `tie_word_embeddings` is set to false."
-            )
+        contest.notes.extend(_head_notes(loader.checkpoint, baseline))
         for rival_name, rival in contest.rivals.items():
             sibling = baseline if rival.checkpoint is loader.checkpoint else None
             model = rival.load(self.progress, sibling)
+            contest.notes.extend([] if sibling else _head_notes(rival.checkpoint, model))
             obstacle = None if sibling else comparability.why_incomparable(baseline, model)
             if obstacle:
                 contest.notes.append(

@@ -48,7 +48,7 @@ def judge(stored: Blueprint, split: Split, chip: Soc, memory: int, file_bytes: i
         if isinstance(refused.error, NotImplementedError):
             warnings.add(f"This was not checked: {reason}", _TRY_IT, refused.layers)
         else:
-            problems.add(reason, _way_out(traced, refused, split), refused.layers)
+            problems.add(reason, _way_out(traced, refused, split, chip), refused.layers)
     whole = Blueprint(loaded.config, dtype, card.with_layouts(served).parts)
     size = card_memory.weight_bytes(whole, split)
     at_least = size or file_bytes // split.all_cards
@@ -99,7 +99,7 @@ def _reason(error: Exception) -> str:
     return f"{str(error).partition('. ')[0]}{status}."
 
 
-def _way_out(blueprint: Blueprint, refused: Refused, split: Split) -> str:
+def _way_out(blueprint: Blueprint, refused: Refused, split: Split, chip: Soc) -> str:
     parts = [part for _, key, own in blueprint if key == refused.key for part in own]
     quantised = [part for part in parts if part.layout.scheme.quantises]
     if not quantised:
@@ -109,9 +109,14 @@ def _way_out(blueprint: Blueprint, refused: Refused, split: Split) -> str:
             "vllm-ascend rounds these scales to float16. Use --dtype bfloat16, or quantise a "
             "bfloat16 copy of the model."
         )
-    if "`bias`" in str(refused.error):
+    if any(part.has_bias for part in quantised) and _runs_without_bias(blueprint, refused, chip):
         return (
             "vllm-ascend passes the bias in this form. Use another label for these layers, or none."
         )
     fewer_cards = ", or use fewer cards" if split.cards > 1 else ""
     return f"Use another label for these layers, or none{fewer_cards}."
+
+
+def _runs_without_bias(blueprint: Blueprint, refused: Refused, chip: Soc) -> bool:
+    bare = blueprint.with_parts(lambda _, __, parts: tuple(Part(p.layout, False) for p in parts))
+    return all(own.key != refused.key for own in refused_steps(bare, chip.name, _TOKEN_COUNTS))

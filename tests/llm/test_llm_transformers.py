@@ -70,7 +70,8 @@ MODELS = {
     },
     "deepseek_v3": DEEPSEEK,
     "deepseek_v3:plain": DEEPSEEK
-    | {"q_lora_rank": None, "rope_interleave": False, "norm_topk_prob": False},
+    # Without renormalising, a server ranks groups unlike transformers, so all of them take part.
+    | {"q_lora_rank": None, "rope_interleave": False, "norm_topk_prob": False, "topk_group": 4},
 }
 
 
