@@ -77,7 +77,7 @@ def check_model(
         unchecked = candidate.unchecked
     return ModelCheck(
         checkpoint.name,
-        chosen and chosen.name,
+        chosen.name if chosen else None,
         split.cards,
         split.expert_parallel,
         verdicts,

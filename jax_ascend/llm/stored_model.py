@@ -165,7 +165,7 @@ class StoredModel:
 
     def _judge_group_size(self, name: str, projection: Projection, layout: Layout) -> None:
         """A server believes the description, whatever the tensors say."""
-        size = self.labels.description and self.labels.description.get("group_size")
+        size = self.labels.description.get("group_size") if self.labels.description else None
         if size is None or layout.group_size:
             return
         if "MXFP" in layout.label and size != MX_BLOCK:
