@@ -49,12 +49,14 @@ class Operator:
         look_alikes: Sequence[Mapping[str, Any]],
         in_torch: InTorch,
         returns_tensor: bool,
+        aclnn_defaults: Mapping[str, Mapping[str, Any]],
     ) -> None:
         self.function, self.contract, self.results = function, contract, results
         self.look_alikes, self.in_torch, self.returns_tensor = look_alikes, in_torch, returns_tensor
         self.name = function.__name__
         camel_case = "Inplace" * self.name.endswith("_") + self.name.title().replace("_", "")
         self.aclnn_names = tuple(f"aclnn{name}" for name in dict.fromkeys([*aclnn, camel_case]))
+        self._aclnn_defaults = {f"aclnn{name}": each for name, each in aclnn_defaults.items()}
         annotations = typing.get_type_hints(function)
         declared = inspect.signature(function).parameters
         self.parameters = {
@@ -81,6 +83,12 @@ class Operator:
             raise TypeError(f"{self.name}: {error}. Its arguments are {names}.") from None
         bound.apply_defaults()
         return bound.arguments
+
+    def implied_by(self, op: Callable[..., Any] | str, args: Sequence[Any]) -> dict[str, Any]:
+        """The defaults that differ under the name `op`, but for those that `args` already give."""
+        positional = list(self.parameters)[: len(args)]
+        defaults = self._aclnn_defaults.get(op, {}) if isinstance(op, str) else {}
+        return {name: value for name, value in defaults.items() if name not in positional}
 
     def describe(self, arguments: Mapping[str, Any]) -> Arguments:
         return Arguments(
@@ -158,6 +166,7 @@ def operator(
     contract: Contract,
     *results: str,
     aclnn: Sequence[str] = (),
+    aclnn_defaults: Mapping[str, Mapping[str, Any]] | None = None,
     look_alikes: Sequence[Mapping[str, Any]] = (),
     in_torch: InTorch | None = None,
     returns_tensor: bool = False,
@@ -168,6 +177,7 @@ def operator(
       contract: makes the chip's checks.
       results: their names, in order.
       aclnn: its names after "aclnn", besides its own in camel case. Errors quote the first.
+      aclnn_defaults: by such a name, the arguments that it stands for where it is called by name.
       look_alikes: static arguments that a kernel could take for the caller's. `compare` tries each
         set, and names it after its first argument.
       in_torch: what the stand-in must know.
@@ -176,7 +186,14 @@ def operator(
 
     def register(function: Function) -> Function:
         declared = Operator(
-            function, contract, results, aclnn, look_alikes, in_torch or InTorch(), returns_tensor
+            function,
+            contract,
+            results,
+            aclnn,
+            look_alikes,
+            in_torch or InTorch(),
+            returns_tensor,
+            aclnn_defaults or {},
         )
         OPERATORS[declared.name] = declared
         # `help` would spell out every annotation, and bury the arguments.

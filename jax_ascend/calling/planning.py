@@ -100,7 +100,7 @@ def plan(op: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Plan:
       workspace: 16777472 bytes
     """
     operator = find_operator(op)
-    arguments = operator.bind(*args, **kwargs)
+    arguments = operator.bind(*args, **operator.implied_by(op, args) | kwargs)
     call = operator.prepare(arguments)
     recipe = call.recipe
     specs = [result.spec for result in call.results.values()]

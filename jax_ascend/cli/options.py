@@ -113,10 +113,11 @@ def read_call(
     found = {n: find(operator.parameters[n], text) for n, text in (positional | settings).items()}
     # Data comes last, so that a slip in any argument is reported at once.
     values = {name: load(name, value) for name, value in found.items()}
+    implied = operator.implied_by(arguments.op, arguments.inputs)
     return Invocation(
         operator,
         tuple(values[name] for name in positional),
-        {name: values[name] for name in settings} | chip,
+        implied | {name: values[name] for name in settings} | chip,
         tuple(source.path for source in sources),
     )
 

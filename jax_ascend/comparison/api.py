@@ -50,7 +50,7 @@ def compare(
     if edition not in EDITIONS:
         raise ValueError(f"compare: `edition` is {edition!r}, but must be one of {[*EDITIONS]}.")
     operator = find_operator(op)
-    call = Rerun(operator, operator.bind(*args, **kwargs))
+    call = Rerun(operator, operator.bind(*args, **operator.implied_by(op, args) | kwargs))
     if fault := first_fault(call.domains, call.arguments):
         raise ValueError(
             f"compare: {fault}. A chip does not check that, and its results are then undefined, so "

@@ -42,6 +42,25 @@ def test_the_files_hold_a_call_and_its_results(cli):
     assert cli(f"compare dynamic_quant case/in_input.bin:f16[100,200] {dumps}")[0] == 0
 
 
+@pytest.mark.parametrize(
+    ("op", "more", "step"),
+    [
+        ("aclnnQuantize", "", np.divide),
+        ("aclnnAscendQuantV3", "", np.multiply),
+        ("aclnnAscendQuantV3", "--set div_mode=true", np.divide),
+        ("aclnnAscendQuantV3", "-1 true", np.divide),
+    ],
+)
+def test_an_aclnn_name_means_that_operators_arithmetic(cli, op, more, step):
+    x, scales = np.float32([[4, 8]]), np.float32([2, 4])
+    np.savez("in.npz", x=x, scales=scales)
+    assert cli(f"golden {op} in.npz:x in.npz:scales None int8 {more} -o case")[0] == 0
+    assert np.array_equal(read("out_y", "i1", 1, 2), expected := np.int8(step(x, scales)))
+    if not more:
+        assert ja.compare(op, x, scales, None, "int8", actual=expected).identical
+        assert ("Quantize" in ja.plan(op, x, scales, None, "int8").steps) == (step is np.divide)
+
+
 def test_the_seed_alone_decides_the_values(cli):
     def input_of(options):
         assert cli(f"{LINE} --force {options}")[0] == 0

@@ -101,7 +101,11 @@ def _check_multiplying(soc: Soc, args: Arguments, dtype: str) -> int:
 
 
 @operator(
-    _contract, "y", aclnn=["Quantize", "AscendQuantV3"], look_alikes=each(div_mode=(True, False))
+    _contract,
+    "y",
+    aclnn=["Quantize", "AscendQuantV3"],
+    aclnn_defaults={"AscendQuantV3": {"div_mode": False}},
+    look_alikes=each(div_mode=(True, False)),
 )
 def quantize(
     input: Operand[Out],
