@@ -10,6 +10,7 @@ from jax_ascend.llm.problems import Problems
 from jax_ascend.llm.splitting import Split
 from jax_ascend.llm.tracing import Refused, refused_steps
 from jax_ascend.llm.verdicts import Verdict
+from jax_ascend.nn.server import like_a_server
 
 _TOKEN_COUNTS = (1, 2048)
 _TRY_IT = "Try the model on a card."
@@ -43,7 +44,9 @@ def judge(stored: Blueprint, split: Split, chip: Soc, memory: int, file_bytes: i
         return serving.as_served(layout, dtype, chip)
 
     traced = card.with_parts(traceable).with_layouts(served)
-    for refused in refused_steps(traced, chip.name, _TOKEN_COUNTS):
+    with like_a_server(True):
+        refusals = refused_steps(traced, chip.name, _TOKEN_COUNTS)
+    for refused in refusals:
         reason = _reason(refused.error)
         if isinstance(refused.error, NotImplementedError):
             warnings.add(f"This was not checked: {reason}", _TRY_IT, refused.layers)

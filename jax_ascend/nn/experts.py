@@ -76,7 +76,7 @@ def run_experts(x: jax.Array, routing: Routing, gate_up: Weights, down: Weights)
     )
     ends = ends.astype(count_dtype())
     hidden = gate_up.grouped_swiglu(gate_up.routed(rows, scale), ends)
-    outputs = down.grouped_product(hidden, ends)
+    outputs = rounded(down.grouped_product(hidden, ends), x.dtype)
     return ja.moe_token_unpermute(outputs, places, rounded(routing.weights, x.dtype))
 
 

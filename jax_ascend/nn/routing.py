@@ -18,6 +18,7 @@ from jax_ascend.nn.operands import (
     rounded,
     with_leading_axes,
 )
+from jax_ascend.nn.quantized import ANY_FORMAT_SOC
 from jax_ascend.numerics import exact
 
 _NORM_TYPES = {"softmax": 0, "sigmoid": 1}
@@ -34,7 +35,8 @@ class Router:
       top_k: how many experts each token picks.
       scoring: what turns logits into scores: "softmax" or "sigmoid".
       renormalize: whether a token's weights are divided by their sum.
-      groups: the experts form this many equal runs, each scored by the sum of its best two.
+      groups: the experts form this many equal runs, each scored by the sum of its best two. With
+        sigmoids that are not renormalised, it is by its best alone.
       top_groups: how many of them a token may pick from.
       scale: multiplies the weights last.
     """
@@ -107,9 +109,9 @@ def _route(
 
 
 def _select(router: Router, logits: jax.Array, bias: jax.Array | None) -> Routing:
-    # The operator always renormalises sigmoids, but it can also return them as they are.
-    wants_scores = router.scoring == "sigmoid" and not router.renormalize
-    weights, experts, scores = ja.moe_gating_top_k(
+    if router.scoring == "sigmoid" and not router.renormalize:
+        return _select_in_torch(router, logits, bias)
+    weights, experts, _ = ja.moe_gating_top_k(
         logits,
         router.top_k,
         bias=bias,
@@ -118,12 +120,28 @@ def _select(router: Router, logits: jax.Array, bias: jax.Array | None) -> Routin
         group_select_mode=1,
         renorm=int(router.renormalize and router.scoring == "softmax"),
         norm_type=_NORM_TYPES[router.scoring],
-        out_flag=wants_scores,
         routed_scaling_factor=router.scale,
     )
-    if wants_scores:
-        weights = exact.multiply(jnp.take_along_axis(scores, experts, 1), router.scale)
     return Routing(weights, experts)
+
+
+def _select_in_torch(router: Router, logits: jax.Array, bias: jax.Array | None) -> Routing:
+    """The operator renormalises all sigmoids, so for plain ones a server selects in torch.
+
+    That code runs on any chip, and scores a group by its best expert. The operator can do the same.
+    """
+    _, experts, scores = ja.moe_gating_top_k(
+        logits,
+        router.top_k,
+        bias=bias,
+        k_group=router.top_groups,
+        group_count=router.groups,
+        group_select_mode=0,
+        norm_type=_NORM_TYPES["sigmoid"],
+        out_flag=True,
+        soc=ANY_FORMAT_SOC,
+    )
+    return Routing(exact.multiply(jnp.take_along_axis(scores, experts, 1), router.scale), experts)
 
 
 def _select_in_float16(router: Router, logits: jax.Array) -> Routing:

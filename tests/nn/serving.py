@@ -155,8 +155,14 @@ def _other_experts(name, gmm, q, p, sizes, gate_up, down, soc):
         elif not isinstance(x, tuple):
             x = per_token(x, name, soc)
         types = {"x_dtype": HIF8, "weight_dtype": HIF8} if name == "hif8" else {}
-        return gmm(x[0], codes, scale=scale, per_token_scale=x[1], **types)
+        types |= {"output_dtype": "bfloat16"} if name == "fp8" else {}
+        return gmm(x[0], codes, scale=scale, per_token_scale=x[1], **types).astype(w.dtype)
 
+    if name == "fp8":
+        (q, p), (codes, scale) = per_token(q, name, soc), stored(gate_up, name)
+        options = {"dequant_dtype": "float32", "quant_dtype": E4M3, "soc": soc}
+        fused = oracle.grouped_matmul_swiglu_quant_v2
+        return product(fused(q, [codes], [scale], p, sizes.cumsum(), **options), down)
     if name == "w8a8" and soc == A2:
         codes, scale = stored(gate_up, name)
         fused = oracle.grouped_matmul_swiglu_quant
@@ -185,18 +191,19 @@ def _mx_experts(name, gmm, q, p, sizes, gate_up, down, soc):
     types = {"x_dtype": left if left == E2M1 else None}
     types["weight_dtype"] = right if right == E2M1 else None
 
-    def product(q, p, w):
+    def product(q, p, w, **options):
         codes, scale = stored(w, name)
         scales = (
             {"antiquant_scale": scale} if left != right else {"scale": scale, "scale_dtype": E8M0}
         )
-        return gmm(q, codes, per_token_scale=p, per_token_scale_dtype=E8M0, **scales, **types)
+        options |= scales | types
+        return gmm(q, codes, per_token_scale=p, per_token_scale_dtype=E8M0, **options)
 
     if name == "mxfp4":
         q, p = oracle.dynamic_mx_quant(q, soc=soc)
     p = p.view(np.uint8).reshape(len(p), -1, 2)
     if left != right:
-        both = product(q, p, gate_up)
+        both = product(q, p, gate_up, output_dtype="bfloat16")
         return product(
             *oracle.swiglu_mx_quant(both, activate_left=True, dst_type=left, soc=soc), down
         )

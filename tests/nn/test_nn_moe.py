@@ -1,5 +1,7 @@
 """`route` and `moe`."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from support import BF16, F16, F32, assert_same, normal, shaped
 
 import jax_ascend as ja
 from jax_ascend import nn
+from jax_ascend.nn.server import like_a_server
 from validation import oracle
 
 slow = pytest.mark.slow
@@ -21,8 +24,8 @@ LOSS |= {"fp8": 0.08, "hif8": 0.08, "fp8-block": 0.08, "w4a8-mx": 0.25}
 LOSS |= {"w4a16": 0.22, "w4a16-mx": 0.25}
 
 
-def model(dtype=BF16):
-    shapes = [(WIDTH, EXPERTS), (EXPERTS, WIDTH, 2 * INNER), (EXPERTS, INNER, WIDTH)]
+def model(dtype=BF16, width=WIDTH, inner=INNER):
+    shapes = [(width, EXPERTS), (EXPERTS, width, 2 * inner), (EXPERTS, inner, width)]
     return [normal(shape, dtype, seed, shape[-2] ** -0.5) for seed, shape in enumerate(shapes, 1)]
 
 
@@ -33,7 +36,8 @@ def float_routing(x, gate, router, bias=0.0):
     else:
         scores = 1 / (1 + np.exp(-logits))
     groups = (scores + bias).reshape(len(x), router.groups, -1)
-    ranks = np.argsort(np.argsort(-np.sort(groups)[..., -2:].sum(-1)))
+    counted = 1 if router.scoring == "sigmoid" and not router.renormalize else 2
+    ranks = np.argsort(np.argsort(-np.sort(groups)[..., -counted:].sum(-1)))
     allowed = np.where(ranks[..., None] < router.top_groups, groups, -np.inf).reshape(len(x), -1)
     ids = np.argsort(-allowed)[:, : router.top_k]
     weights = np.take_along_axis(scores, ids, 1)
@@ -79,7 +83,7 @@ def test_one_program_runs_four_methods_on_any_routing():
     [
         *[(name, A5, BF16) for name in LOSS if name != "mxfp8"],
         *[(name, A2, F16) for name in ("w8a8", "w4a8", "w8a16", "w4a16")],
-        ("mxfp8", A5, F16),
+        *[(name, A5, F16) for name in ("mxfp8", "fp8", "w4a8", "w4a8-mx")],
     ],
 )
 @pytest.mark.parametrize("x64", [False, True])
@@ -91,6 +95,46 @@ def test_each_method_gives_the_bytes_of_its_calls(name, soc, dtype, x64):
         y = nn.moe(x, routing, *(nn.prepare(w, SCHEMES[name]) for w in (gate_up, down)), soc=soc)
     assert_same_result(name, y, serving.experts(name, x, *routing, gate_up, down, soc))
     assert error(y, float_experts(x, *routing, gate_up, down)) < LOSS[name]
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "size"),
+    [
+        ("fp8", 64, 1.0),
+        ("w4a8", 96, 1000.0),  # The results are far past float16's range.
+        pytest.param("w4a8-mx", 96, 1.0, marks=slow),
+        pytest.param("w4a16-mx", 96, 1.0, marks=slow),
+    ],
+)
+def test_narrow_experts_on_ascend950(name, width, size):
+    x, (gate, gate_up, down) = normal((TOKENS, width), scale=size), model(BF16, width, 32)
+    weights, ids = float_routing(x / size, gate, QWEN3)
+    routing = nn.Routing(weights.astype(BF16), ids)
+    y = nn.moe(x, routing, gate_up, down, SCHEMES[name], soc=A5)
+    assert_same_result(name, y, serving.experts(name, x, *routing, gate_up, down, A5))
+
+
+@pytest.mark.parametrize(
+    ("name", "soc", "width", "inner", "words"),
+    [
+        ("w8a8", A2, 48, 64, "N is 48, but must be a multiple of 32"),
+        ("w4a8", A2, 96, 64, "N is 96, but must be a multiple of 64"),
+        ("w4a8", A5, 128, 64, "a row for each 256 of K"),
+        ("w4a8-mx", A5, 128, 32, "K is 32, but must be a multiple of 64"),
+    ],
+)
+@pytest.mark.usefixtures("no_kernels")
+def test_sizes_that_only_a_server_refuses(name, soc, width, inner, words):
+    def run(width, inner):
+        x, routing = shaped(BF16, 4, width), nn.Routing(shaped(F32, 4, 2), shaped(np.int32, 4, 2))
+        weights = shaped(BF16, 3, width, 2 * inner), shaped(BF16, 3, inner, width)
+        return jax.eval_shape(lambda *given: nn.moe(*given, name, soc=soc), x, routing, *weights)
+
+    assert run(width, inner).shape == (4, width)
+    with like_a_server(True):
+        run(256, 256)
+        with pytest.raises(ja.AclnnError, match=words):
+            run(width, inner)
 
 
 @pytest.mark.parametrize(("dtype", "soc"), [("float16", INFERENCE), ("float32", A2)])
@@ -111,6 +155,7 @@ def test_leading_axes_and_a_number_that_is_no_experts(dtype, soc):
     ("router", "soc"),
     [
         (DEEPSEEK, A2),
+        (dataclasses.replace(DEEPSEEK, renormalize=False), INFERENCE),
         pytest.param(QWEN3, INFERENCE, marks=slow),
         pytest.param(nn.Router(2, renormalize=False), A5, marks=slow),
         pytest.param(nn.Router(2, renormalize=False, scale=2.0), INFERENCE, marks=slow),

@@ -2,7 +2,8 @@
 
 import abc
 import dataclasses
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +15,13 @@ from jax_ascend.nn.operands import rounded
 from jax_ascend.nn.quantized import ANY_FORMAT_SOC, STATIC, Quantized, stored_bytes
 from jax_ascend.nn.quantizers import Quantizer
 from jax_ascend.nn.schemes import Scheme
+from jax_ascend.nn.server import check_in_nz, like_a_server
 from jax_ascend.numerics import exact
 
 COPY = -1  # The `quant_mode` in which routing quantises nothing.
+_FP4_STEP = 64
+
+Result = TypeVar("Result")
 
 
 @dataclass_transform(field_specifiers=(dataclasses.field,), frozen_default=True)
@@ -129,7 +134,10 @@ class Weights(abc.ABC):
         return self.quantize(rows)
 
     def grouped_product(self, inputs: Any, ends: jax.Array) -> jax.Array:
-        """Each expert's rows times its weights. `ends` has the row at which each group ends."""
+        """Each expert's rows times its weights, in the type that the operator gives.
+
+        `ends` has the row at which each group ends.
+        """
         raise ValueError(
             f"The scheme {self.scheme.name} has no method for experts. Use one with dynamic 8-bit "
             "or MX inputs, such as w8a8, or with float inputs."
@@ -137,7 +145,8 @@ class Weights(abc.ABC):
 
     def grouped_swiglu(self, inputs: Any, ends: jax.Array) -> Any:
         """The first half of each expert's MLP, as the second half takes it."""
-        return self.quantize(ja.swiglu(self.grouped_product(inputs, ends)))
+        both = rounded(self.grouped_product(inputs, ends), self.scheme.dtype)
+        return self.quantize(ja.swiglu(both))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -161,12 +170,22 @@ class Weights(abc.ABC):
         return (*batch, words * DTYPES[str(self.scheme.weights)].per_word, outputs)
 
     def _grouped_matmul(
-        self, x: jax.Array, group_list: jax.Array, weight: Any = None, **options: Any
+        self, x: jax.Array, group_list: jax.Array, weight: Any, **options: Any
     ) -> jax.Array:
-        weight = self.weight if weight is None else weight
         options = {"output_dtype": self.scheme.dtype, "split_item": 2, "group_type": 0} | options
         (y,) = ja.grouped_matmul([x], [weight], group_list=group_list, **options)
-        return rounded(y, self.scheme.dtype)
+        return y
+
+    @property
+    def _is_served_in_nz(self) -> bool:
+        """Whether a server casts the weight to NZ."""
+        return False
+
+    def _on_weight(self, call: Callable[[Any], Result]) -> Result:
+        """`call(self.weight)`, with the refusals of NZ if those of a server are asked for."""
+        if self._is_served_in_nz:
+            check_in_nz(call, self.weight, is_transposed=self.scheme.mx)
+        return call(self.weight)
 
     def _values(self, codes: jax.Array, scale: jax.Array) -> jax.Array:
         """Undoes `weight_quantizer`, and transposes."""
@@ -177,6 +196,11 @@ class Weights(abc.ABC):
 def held_in_bytes(dtype: str | None) -> str | None:
     """The dtype argument for a tensor: only uint8 storage needs its type named."""
     return dtype if dtype and DTYPES[dtype].storage == jnp.uint8 else None
+
+
+def fp4_padding(size: int) -> int:
+    """The zeros that experts with FP4 weights and wider inputs need along K or N."""
+    return 0 if like_a_server.value else -size % _FP4_STEP
 
 
 def check_whole_words(scheme: Scheme, outputs: int) -> None:

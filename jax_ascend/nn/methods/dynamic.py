@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 
 import jax_ascend as ja
-from jax_ascend.core.dtypes import E2M1, E4M3, E5M2, E8M0
+from jax_ascend.core.dtypes import E2M1, E4M3, E5M2, E8M0, FP8
 from jax_ascend.core.soc import Arch
-from jax_ascend.nn.methods.base import COPY, Weights, held_in_bytes
-from jax_ascend.nn.operands import current_arch, rounded
+from jax_ascend.nn.methods.base import COPY, Weights, fp4_padding, held_in_bytes
+from jax_ascend.nn.operands import current_arch, padded, rounded
 from jax_ascend.nn.quantized import MX_BLOCK, Quantized
 from jax_ascend.nn.quantizers import Quantizer
 from jax_ascend.nn.schemes import Scheme
@@ -39,15 +39,17 @@ class Dynamic(Weights):
         return self.input_quantizer(x)
 
     def matmul(self, inputs: Quantized, bias: jax.Array | None, **options: Any) -> jax.Array:
-        return ja.quant_matmul(
-            inputs.codes,
-            self.weight,
-            pertoken_scale=inputs.scale,
-            bias=bias,
-            output_dtype=self.scheme.matmul_dtype or self.scheme.dtype,
-            x1_dtype=self.scheme.activations,
-            x2_dtype=self.scheme.weights,
-            **{"scale": self.scale} | options,
+        return self._on_weight(
+            lambda weight: ja.quant_matmul(
+                inputs.codes,
+                weight,
+                pertoken_scale=inputs.scale,
+                bias=bias,
+                output_dtype=self.scheme.matmul_dtype or self.scheme.dtype,
+                x1_dtype=self.scheme.activations,
+                x2_dtype=self.scheme.weights,
+                **{"scale": self.scale} | options,
+            )
         )
 
     def routed(self, rows: jax.Array, scale: jax.Array) -> Quantized:
@@ -64,7 +66,9 @@ class Dynamic(Weights):
             "x_dtype": held_in_bytes(self.scheme.activations),
             "weight_dtype": held_in_bytes(self.scheme.weights),
         }
-        return self._grouped_matmul(inputs.codes, ends, **operands | options)
+        return self._on_weight(
+            lambda weight: self._grouped_matmul(inputs.codes, ends, weight, **operands | options)
+        )
 
     def _inputs(self, codes: jax.Array, scale: jax.Array) -> Quantized:
         return self.input_quantizer.holding(codes, scale, self.scheme.dtype)
@@ -100,13 +104,34 @@ class PerToken(Dynamic):
     def routing_mode(self) -> int:
         return DYNAMIC_INT8 if self.scheme.activations == "int8" else COPY
 
+    def grouped_product(self, inputs: Quantized, ends: jax.Array, **options: Any) -> jax.Array:
+        if self.scheme.activations in FP8:  # A server does so even in a float16 model.
+            options |= {"output_dtype": "bfloat16"}
+        return super().grouped_product(inputs, ends, **options)
+
     def grouped_swiglu(self, inputs: Quantized, ends: jax.Array) -> Quantized:
-        if current_arch() != Arch.A2:
+        weight_scale = rounded(self.scale, "float32")
+        if self.scheme.activations in FP8:
+            codes, scale = ja.grouped_matmul_swiglu_quant_v2(
+                inputs.codes,
+                [self.weight],
+                [weight_scale],
+                inputs.scale,
+                ends,
+                dequant_dtype="float32",
+                quant_dtype=self.scheme.activations,
+            )
+        elif current_arch() == Arch.A2:
+            codes, scale, _ = ja.grouped_matmul_swiglu_quant(
+                inputs.codes, self.weight, ends, weight_scale, inputs.scale
+            )
+        else:
             return super().grouped_swiglu(inputs, ends)
-        codes, scale, _ = ja.grouped_matmul_swiglu_quant(
-            inputs.codes, self.weight, ends, rounded(self.scale, "float32"), inputs.scale
-        )
         return self._inputs(codes, scale)
+
+    @property
+    def _is_served_in_nz(self) -> bool:
+        return self.scheme.weights == "int8"
 
 
 class Mx(Dynamic):
@@ -150,16 +175,22 @@ class Mx(Dynamic):
         return self._inputs(rows, ja.formats.pair_scales(scale))
 
     def grouped_product(self, inputs: Quantized, ends: jax.Array, **options: Any) -> jax.Array:
-        if self._is_mixed:
-            options |= {"scale": None, "antiquant_scale": [self.scale]}
-        else:
-            options |= {"scale_dtype": E8M0}
-        return super().grouped_product(inputs, ends, per_token_scale_dtype=E8M0, **options)
+        options |= {"per_token_scale_dtype": E8M0}
+        if not self._is_mixed:
+            return super().grouped_product(inputs, ends, scale_dtype=E8M0, **options)
+        # The scales are in pairs, so they already span the padded K.
+        _, depth, width = self._padded_shape()
+        rows, columns = fp4_padding(depth), fp4_padding(width)
+        weight = padded(padded(self.weight, rows // 2, -2), columns)
+        options |= {"scale": None, "antiquant_scale": [padded(self.scale, columns, -2)]}
+        inputs = dataclasses.replace(inputs, codes=padded(inputs.codes, rows))
+        whole = dataclasses.replace(self, weight=weight)
+        return Dynamic.grouped_product(whole, inputs, ends, **options)[:, :width]
 
     def grouped_swiglu(self, inputs: Quantized, ends: jax.Array) -> Quantized:
         element = self.scheme.activations
         if self._is_mixed:  # The fused operator takes operands of one width.
-            both = self.grouped_product(inputs, ends)
+            both = self.grouped_product(inputs, ends, output_dtype="bfloat16")
             return self._inputs(*ja.swiglu_mx_quant(both, activate_left=True, dst_type=element))
         codes, scale = ja.grouped_matmul_swiglu_quant_v2(
             inputs.codes,
@@ -181,6 +212,10 @@ class Mx(Dynamic):
     @property
     def _is_mixed(self) -> bool:
         return self.scheme.weights == E2M1 != self.scheme.activations
+
+    @property
+    def _is_served_in_nz(self) -> bool:
+        return self._is_mixed
 
 
 class Blocks(Dynamic):

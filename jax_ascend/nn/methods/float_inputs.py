@@ -8,8 +8,8 @@ from jax import lax
 
 import jax_ascend as ja
 from jax_ascend.core.dtypes import E2M1
-from jax_ascend.nn.methods.base import Weights, check_whole_words, held_in_bytes
-from jax_ascend.nn.operands import rounded
+from jax_ascend.nn.methods.base import Weights, check_whole_words, fp4_padding, held_in_bytes
+from jax_ascend.nn.operands import padded, rounded
 from jax_ascend.nn.quantized import MX_BLOCK
 from jax_ascend.nn.schemes import Scheme
 from jax_ascend.numerics import exact
@@ -64,7 +64,7 @@ class UnquantizedExperts(Unquantized):
         return self
 
     def grouped_product(self, inputs: jax.Array, ends: jax.Array) -> jax.Array:
-        return self._grouped_matmul(inputs, ends)
+        return self._grouped_matmul(inputs, ends, self.weight)
 
     def _padded_shape(self) -> tuple[int, ...]:
         return self.weight.shape
@@ -83,20 +83,26 @@ class WeightOnly(Weights):
         return self._values(self.weight.mT, self.scale.mT if self.scheme.block_size else self.scale)
 
     def matmul(self, inputs: jax.Array, bias: jax.Array | None) -> jax.Array:
-        return ja.weight_quant_batchmatmul(
-            inputs,
-            self.weight,
-            self.scale,
-            bias=bias,
-            antiquant_group_size=self.scheme.block_size,
-            weight_dtype=held_in_bytes(self.scheme.weights),
+        return self._on_weight(
+            lambda weight: ja.weight_quant_batchmatmul(
+                inputs,
+                weight,
+                self.scale,
+                bias=bias,
+                antiquant_group_size=self.scheme.block_size,
+                weight_dtype=held_in_bytes(self.scheme.weights),
+            )
         )
 
     def grouped_product(self, inputs: jax.Array, ends: jax.Array) -> jax.Array:
         zeros = jnp.zeros_like(self.scale)  # A2 wants an offset.
         return self._grouped_matmul(
-            inputs, ends, antiquant_scale=[self.scale], antiquant_offset=[zeros]
+            inputs, ends, self.weight, antiquant_scale=[self.scale], antiquant_offset=[zeros]
         )
+
+    @property
+    def _is_served_in_nz(self) -> bool:
+        return self.scheme.weights == "int8" and not self.scheme.block_size
 
 
 class MxWeightOnly(Weights):
@@ -121,17 +127,25 @@ class MxWeightOnly(Weights):
 
     def matmul(self, inputs: jax.Array, bias: jax.Array | None) -> jax.Array:
         return ja.weight_quant_batchmatmul(
-            inputs, self._words(), self.scale, bias=bias, antiquant_group_size=MX_BLOCK
+            inputs, _words(self.weight), self.scale, bias=bias, antiquant_group_size=MX_BLOCK
         )
 
     def grouped_product(self, inputs: jax.Array, ends: jax.Array) -> jax.Array:
-        return self._grouped_matmul(inputs, ends, self._words(), antiquant_scale=[self.scale])
-
-    def _words(self) -> jax.Array:
-        return lax.bitcast_convert_type(self.weight.reshape(*self.weight.shape[:-1], -1, 4), "f4")
+        _, depth, width = self._padded_shape()
+        rows, columns = fp4_padding(depth), fp4_padding(width)
+        weight = padded(padded(self.weight, rows, -2), columns // 2)
+        scale = padded(padded(self.scale, rows // MX_BLOCK, -2), columns)
+        y = self._grouped_matmul(
+            padded(inputs, rows), ends, _words(weight), antiquant_scale=[scale]
+        )
+        return y[:, :width]
 
     def _padded_shape(self) -> tuple[int, ...]:
         return (*self.weight.shape[:-1], 2 * self.weight.shape[-1])
+
+
+def _words(storage: jax.Array) -> jax.Array:
+    return lax.bitcast_convert_type(storage.reshape(*storage.shape[:-1], -1, 4), "f4")
 
 
 def _repacked(storage: jax.Array) -> jax.Array:

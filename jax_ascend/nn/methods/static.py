@@ -76,9 +76,17 @@ class Static(Weights):
 
     def matmul(self, inputs: jax.Array, bias: jax.Array | None) -> jax.Array:
         dtype = self.scheme.matmul_dtype or self.scheme.dtype
-        return ja.quant_matmul(inputs, self.weight, self.scale, bias=bias, output_dtype=dtype)
+        return self._on_weight(
+            lambda weight: ja.quant_matmul(
+                inputs, weight, self.scale, bias=bias, output_dtype=dtype
+            )
+        )
 
     def product(self, inputs: jax.Array) -> jax.Array:
         if self.quant_bias is None:
             return super().product(inputs)
         return self.plus_bias(self.matmul(inputs, self.quant_bias))
+
+    @property
+    def _is_served_in_nz(self) -> bool:
+        return self.scheme.weights == "int8"

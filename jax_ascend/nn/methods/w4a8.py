@@ -1,5 +1,6 @@
 """The method for int8 inputs and int4 weights, which serving stacks use for experts."""
 
+import functools
 from typing import Any, Self
 
 import jax
@@ -12,7 +13,11 @@ from jax_ascend.nn.methods.dynamic import DYNAMIC_INT8, Dynamic
 from jax_ascend.nn.operands import current_arch, rounded
 from jax_ascend.nn.quantized import Quantized
 from jax_ascend.nn.schemes import Scheme
+from jax_ascend.nn.server import like_a_server
 from jax_ascend.numerics import exact
+
+# Without an offset, these chips refuse experts that have one scale for each channel.
+_NEEDING_AN_OFFSET = (Arch.ASCEND950,)
 
 
 class W4A8(Dynamic):
@@ -55,14 +60,24 @@ class W4A8(Dynamic):
         return DYNAMIC_INT8
 
     def grouped_product(self, inputs: Quantized, ends: jax.Array, **options: Any) -> jax.Array:
-        return super().grouped_product(
+        product = functools.partial(
+            super().grouped_product,
             inputs,
             _sizes(ends),
             group_list_type=1,
             scale=[_words(self.scale[:, None])],
             bias=[self.scale_bias],
-            output_dtype="bfloat16",
         )
+        if current_arch() not in _NEEDING_AN_OFFSET or like_a_server.value:
+            return product(output_dtype="bfloat16")
+        # With an offset the result is float16, which could not hold all that bfloat16 does. It
+        # holds the unit's running sum exactly, so the tokens' scales are applied afterwards.
+        sums = product(
+            offset=[jnp.zeros_like(self.scale[:, None])],
+            per_token_scale=[jnp.ones_like(inputs.scale)],
+            output_dtype="float16",
+        )
+        return rounded(exact.multiply(exact.widen(sums), inputs.scale[:, None]), "bfloat16")
 
     def grouped_swiglu(self, inputs: Quantized, ends: jax.Array) -> Quantized:
         if current_arch() != Arch.A2:  # Only there does the fused operator take int4 weights.
@@ -77,6 +92,10 @@ class W4A8(Dynamic):
             group_list_type=1,
         )
         return self._inputs(codes, scale)
+
+    @property
+    def _is_served_in_nz(self) -> bool:
+        return True
 
     def _padded_shape(self) -> tuple[int, ...]:
         return (*self.weight.shape[:-1], self.scale.shape[-1])
