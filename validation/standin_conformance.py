@@ -23,11 +23,14 @@ from validation.cases import Case, CaseTensor, load_cases
 from validation.conformance import Outcome, format_report, outputs_mismatch
 from validation.matching import mismatch
 from validation.oracle import logical_values
+from validation.oracle.chips import generation
 from validation.oracle.dtypes import Array, numpy_dtype
 
 _INTEGER_DIVISION = "torch refuses to divide integers without `out=`, so it was given one"
 _TILED_BYTES = "torch cannot read tiled storage, so the values and the format label were compared"
 _PACKED_ROWS = "torch tells how an operand is packed by its strides, so it got a transposed view"
+_TRANSPOSED_ROWS = "torch needs `x` transposed for groups along K, so it got such a view"
+_IN_NZ = "torch needs this weight in NZ, so it was cast"
 
 
 def run_case(case: Case) -> Outcome:
@@ -53,11 +56,21 @@ def adaptation(case: Case) -> str | None:
     if case.op == "addcdiv" and given.get("out") is None:
         are_integers = all(given[name].dtype.kind in "iub" for name in ("tensor1", "tensor2"))
         return _INTEGER_DIVISION if are_integers else None
+    if _needs_nz(case):
+        return _IN_NZ
+    if case.op == "grouped_matmul" and given["group_type"] == 2:
+        return _TRANSPOSED_ROWS
     return _PACKED_ROWS if _packed_along_rows(case) else None
 
 
 def _packed_along_rows(case: Case) -> dict[str, str]:
-    """The operands of `quant_matmul` that are given plain but packed so, with their scales."""
+    """The operands that are given plain but packed so, with their scales."""
+    if case.op in ("grouped_matmul", "weight_quant_batchmatmul"):
+        given = _by_name(case)
+        x, weight = (jax.tree.leaves(given[name])[0] for name in ("x", "weight"))
+        depth = x.shape[-1] * (2 if dtype_name(given.get("x_dtype") or "") in FP4 else 1)
+        scale = "scale" if given.get("scale") else "antiquant_scale"
+        return {"weight": scale} if weight.shape[-2] != depth else {}
     if case.op != "quant_matmul" or not case.outputs or not case.outputs[0]:
         return {}
     given, (m, n) = _by_name(case), case.outputs[0].shape[-2:]
@@ -66,6 +79,38 @@ def _packed_along_rows(case: Case) -> dict[str, str]:
     found = {"x1": "pertoken_scale"} if x1.shape[-2] != m else {}
     found |= {"x2": "scale"} if is_packed and x2.shape[-1] == n else {}
     return {name: scale for name, scale in found.items() if given[name].strides is None}
+
+
+def _needs_nz(case: Case) -> bool:
+    if not case.op.startswith("grouped_matmul"):
+        return False
+    given = _by_name(case)
+    x, weight = (jax.tree.leaves(given[name])[0] for name in ("x", "weight"))
+    if case.op == "grouped_matmul":
+        scales = given.get("antiquant_scale")
+        return bool(scales) and scales[0].dtype.itemsize == 1
+    if case.op == "grouped_matmul_swiglu_quant":
+        return len(weight.shape) == 3
+    is_w8a8_on_a2 = x.dtype == weight.dtype == np.int8 and generation(case.soc) != "950"
+    return len(weight.shape) == 2 or (is_w8a8_on_a2 and len(weight.shape) == 3)
+
+
+def _transposed(tensor: Any, axis: int = -2) -> Any:
+    """The same values, with `axis` and the next swapped in memory."""
+    return tensor.transpose(axis, axis + 1).contiguous().transpose(axis, axis + 1)
+
+
+def _scale_beside_transposed(case: Case, scale: Any) -> Any:
+    """Scales along K must lie as their operand does."""
+    if case.op == "weight_quant_batchmatmul":
+        return _transposed(scale) if scale.ndim == 2 else scale
+    return _transposed(scale, -3) if scale.element_size() == 1 else scale
+
+
+def _in_nz(weight: Any) -> Any:
+    cast = sys.modules["torch_npu"].npu_format_cast
+    code = FORMAT_CODES["FRACTAL_NZ"]
+    return cast(weight, code) if weight.is_contiguous() else cast(weight.mT, code).mT
 
 
 def to_npu(tensor: CaseTensor) -> Any:
@@ -106,9 +151,12 @@ def _check(case: Case) -> str | None:
     if case.op == "format_cast":
         return _format_cast_mismatch(case, given["x"], given["format"])
     for operand, scale in _packed_along_rows(case).items():
-        given[operand] = given[operand].mT.contiguous().mT
-        if given[scale].element_size() == 1:  # An MX scale must lie as its operand does.
-            given[scale] = given[scale].transpose(-3, -2).contiguous().transpose(-3, -2)
+        given[operand] = jax.tree.map(_transposed, given[operand])
+        given[scale] = jax.tree.map(lambda s: _scale_beside_transposed(case, s), given[scale])
+    if adaptation(case) == _IN_NZ:
+        given["weight"] = jax.tree.map(_in_nz, given["weight"])
+    if adaptation(case) == _TRANSPOSED_ROWS:
+        given["x"] = jax.tree.map(_transposed, given["x"])
     if given.pop("output_rstd", False):
         for name in given.keys() & {"x", "x1", "x2"}:
             given[name].requires_grad_()

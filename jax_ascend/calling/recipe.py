@@ -32,6 +32,8 @@ class Recipe:
         them or in their own order. `Spec.read` gives their dense values.
       host_scalar: converts a scalar that is known on the host, before JAX can narrow it.
       returns_argument: names the argument that is, untouched, the only result.
+      torch_checks: those that only torch tensors must pass, such as demands on strides. The
+        stand-in makes them.
     """
 
     results: Mapping[str, Result | Sequence[Result]]
@@ -45,6 +47,7 @@ class Recipe:
     as_stored: tuple[str, ...] = ()
     host_scalar: Callable[[Any], Any] | None = None
     returns_argument: str | None = None
+    torch_checks: Callable[[], None] | None = None
 
     @property
     def workspace_size(self) -> int | None:

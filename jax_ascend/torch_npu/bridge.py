@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from jax_ascend.calling import Operator
+from jax_ascend.calling import Kind, Operator
 from jax_ascend.calling.call import Call
 from jax_ascend.core.checks import TORCH, Shape
 from jax_ascend.core.dtypes import DTYPES, dtype_name
@@ -28,12 +28,15 @@ def run(operator: Operator, arguments: Arguments) -> Any:
     """Calls an operator on the current chip. A result is a new npu tensor or a written argument."""
     # A label changes what a chip accepts, but no value. So only the checks see it, and nothing is
     # tiled. torch's own functions convert a tiled tensor before they call aclnn.
-    if not operator.in_torch.is_aten and any(map(_is_tiled, tensors_in(arguments))):
-        check(operator, arguments)
+    sees_tiles = not operator.in_torch.is_aten and any(map(_is_tiled, tensors_in(arguments)))
+    labelled = check(operator, arguments) if sees_tiles else None
     call, operands = prepare(operator, arguments, to_operand)
+    labelled = labelled or call
+    _check_in_torch(labelled)
     with jax.enable_x64(True):
         results = jax.tree.leaves(call(operands), lambda value: isinstance(value, Tensor))
         tensors = [to_device(result) for result in results]
+    _label_results(labelled, tensors)
     targets = _targets(operator, call, arguments)
     pairs = zip(targets, tensors, strict=True)
     return _grouped(call, [new if target is None else target.copy_(new) for target, new in pairs])
@@ -42,6 +45,8 @@ def run(operator: Operator, arguments: Arguments) -> Any:
 def infer(operator: Operator, arguments: Arguments, device: torch.device) -> Any:
     """Like `run`, for tensors that have no values."""
     call = check(operator, arguments)
+    if device.type == "meta":  # A fake tensor has lost its format, so its call is judged when run.
+        _check_in_torch(call)
     specs = [result.spec for result in call.results.values()]
     tensors = [
         torch.empty(spec.shape, dtype=_torch_dtype(spec.storage_dtype), device=device)
@@ -49,6 +54,7 @@ def infer(operator: Operator, arguments: Arguments, device: torch.device) -> Any
         else target
         for spec, target in zip(specs, _targets(operator, call, arguments), strict=True)
     ]
+    _label_results(call, tensors)
     return _grouped(call, tensors)
 
 
@@ -57,11 +63,28 @@ def check(operator: Operator, arguments: Arguments) -> Call:
     return prepare(operator, arguments, _described)[0]
 
 
+def _check_in_torch(call: Call) -> None:
+    if call.recipe.torch_checks:
+        call.recipe.torch_checks()
+
+
+def _label_results(call: Call, tensors: list[torch.Tensor]) -> None:
+    """A written argument keeps the label that it has."""
+    for result, tensor in zip(call.results.values(), tensors, strict=True):
+        if result.spec.format in TILED_FORMATS and not _is_tiled(tensor):
+            memory.set_label(tensor, memory.Label(result.spec.format, result.spec.shape))
+
+
 def prepare(
     operator: Operator, arguments: Arguments, convert: Callable[[torch.Tensor], Any]
 ) -> tuple[Call, Arguments]:
     """The checked call, and its arguments with `convert(tensor)` for each tensor."""
-    operands = operator.bind(**map_tensors(convert, arguments), soc=chip.current().name)
+    given = {
+        name: value
+        for name, value in arguments.items()
+        if value is not None or not none_means_default(operator, name)
+    }
+    operands = operator.bind(**map_tensors(convert, given), soc=chip.current().name)
     if rules := operator.in_torch.rules:
         requiring_grad = frozenset(
             name
@@ -71,6 +94,16 @@ def prepare(
         operands |= rules(operator.describe(operands), requiring_grad)
     with jax.enable_x64(True):  # So that counts have a device's type.
         return operator.prepare(operands), operands
+
+
+def none_means_default(operator: Operator, name: str) -> bool:
+    """torch_npu declares many integers optional, such as all those of `npu_grouped_matmul`.
+
+    Any that has a default is taken to be one, so that no call which a device runs is turned away.
+    """
+    parameter, declared = operator.parameters[name], operator.signature.parameters[name]
+    is_integer = parameter.kind in (Kind.INT, Kind.DTYPE)
+    return is_integer and not parameter.optional and declared.default is not declared.empty
 
 
 def written(operator: Operator) -> tuple[str, ...]:

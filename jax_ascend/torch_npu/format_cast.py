@@ -83,7 +83,9 @@ def _labels(
     is_flat_to_nz = target == "FRACTAL_NZ" and input.ndim < 2
     if old.format in TILED_FORMATS or (is_flat_to_nz and rules.flat_views_keep_their_rank):
         shape = tuple(map(int, old.shape))
-    source = bridge.describe_storage(shape, input.dtype, old.format)
+    # A label needs no tiles, so FP4, whose tiles are not published, is checked as its bytes.
+    word = torch.uint8 if input.dtype == torch.float4_e2m1fn_x2 else input.dtype
+    source = bridge.describe_storage(shape, word, old.format)
     outcome = plan("format_cast", source, target, soc=chip.current().name).outputs.format
     if old.format in TILED_FORMATS:
         _check_view(input, Spec.of("x", source.storage), old.format, target)

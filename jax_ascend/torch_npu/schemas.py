@@ -57,7 +57,8 @@ def _arguments(operator: Operator, types: dict[str, str]) -> str:
     keywords: list[str] = []
     for name, declared in signature(operator).parameters.items():
         parameter = operator.parameters[name]
-        text = f"{types.get(name, _TYPES[parameter.kind])}{'?' * parameter.optional} {name}"
+        is_optional = parameter.optional or bridge.none_means_default(operator, name)
+        text = f"{types.get(name, _TYPES[parameter.kind])}{'?' * is_optional} {name}"
         if declared.default is not declared.empty:
             is_text = isinstance(declared.default, str)
             text += f"={json.dumps(declared.default) if is_text else declared.default}"

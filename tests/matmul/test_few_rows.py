@@ -183,6 +183,8 @@ SLICED = [
     case(form, layout, rows, id=f"{form}-{layout}-{rows}", slow=(form, layout, rows) not in QUICK)
     for form in OTHER_FORMS
     for layout, rows in (("plain", 3), ("transposed", 1), ("transposed", 3), ("nz", 1))
+    # In NZ, no chip takes groups that are packed along K.
+    if (form, layout) != ("weight-only int4", "nz")
 ]
 
 

@@ -24,7 +24,7 @@ PLAIN, V1, V2 = "grouped_matmul", "grouped_matmul_swiglu_quant", "grouped_matmul
 TABLES = {PLAIN: PRODUCTS, V1: FIRST_VERSION, V2: SECOND_VERSION}
 SMALL, LARGE = Sizes(), Sizes(m=150, k=1024, n=640, e=6)
 # A form for each kind of word that a weight may have, and for each operator.
-BY_WORD = [*((PLAIN, f) for f in ("bfloat16", "mxfp8", "w4a16 mx")), (V1, "w4a8"), (V2, "mxfp4")]
+BY_WORD = [*((PLAIN, f) for f in ("bfloat16", "mxfp4", "w4a16 mx")), (V1, "w4a8"), (V2, "mxfp4")]
 CLOSE = {"rtol": 2**-10, "atol": 1e-4}
 
 
@@ -108,10 +108,18 @@ def test_listed_weights_may_each_lie_in_another_way():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("store", [np.asarray, transposed_nz])
 @pytest.mark.parametrize(
-    ("op", "form"),
-    [(PLAIN, "bfloat16"), (PLAIN, "requantised"), (PLAIN, "w8a16"), (V2, "mxfp4")],
+    ("op", "form", "store"),
+    [
+        (op, form, store)
+        for op, form, other in [
+            (PLAIN, "bfloat16", transposed_nz),
+            (PLAIN, "requantised", transposed),
+            (PLAIN, "w8a16", transposed),
+            (V2, "mxfp4", transposed_nz),
+        ]
+        for store in (np.asarray, other)
+    ],
 )
 def test_lists_of_experts(op, form, store):
     call = listed(call_of(op, form))

@@ -1,11 +1,20 @@
 """What the grouped products refuse, or do not implement. Each row changes a call that is valid."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
 
 import jax_ascend as ja
-from validation.catalogue.grouped_calls import FIRST_VERSION, PRODUCTS, SECOND_VERSION, Sizes
+from validation.catalogue.grouped_calls import (
+    FIRST_VERSION,
+    PRODUCTS,
+    SECOND_VERSION,
+    Sizes,
+    fp4_weight,
+    fp8_by_fp4,
+)
 from validation.catalogue.notation import (
     A2,
     ASCEND310P,
@@ -21,6 +30,7 @@ from validation.catalogue.notation import (
     i8,
     i32,
     i64,
+    nz,
     sides,
     tensor,
     u8,
@@ -64,7 +74,37 @@ LAYOUTS = {
     ),
     "along K": lambda s: shapes_only(s) | {"weight": [f16(s.k, s.n)], "group_type": 2},
 }
-plain = builder(ja.grouped_matmul, PRODUCTS | LAYOUTS)
+FORMS = PRODUCTS | LAYOUTS | {"h by fp4": fp4_weight, "fp8 by fp4": fp8_by_fp4}
+plain = builder(ja.grouped_matmul, FORMS)
+
+
+def stored(form, /, *, ways, **changes):
+    """Like `plain`, with each side's weights passed through one of `ways`."""
+    op, *calls = plain(form, **changes)
+    return op, *(
+        c | {"weight": list(map(way, c["weight"]))} for c, way in zip(calls, ways, strict=True)
+    )
+
+
+def described(weight):
+    return tensor(weight.dtype.name, *weight.shape)
+
+
+def swapped(weight):
+    return tensor(weight.dtype.name, *weight.shape[:-2], *weight.shape[:-3:-1])
+
+
+def view(weight):
+    return ja.Tensor(swapped(weight)).mT
+
+
+def nz_view(weight):
+    return nz(swapped(weight)).mT
+
+
+in_nz = functools.partial(stored, ways=(nz, nz))
+in_nz_view = functools.partial(stored, ways=(nz_view, nz_view))
+only_in_nd = functools.partial(stored, ways=(described, nz))
 v1 = builder(ja.grouped_matmul_swiglu_quant, FIRST_VERSION)
 v2 = builder(
     ja.grouped_matmul_swiglu_quant_v2,
@@ -110,6 +150,30 @@ REFUSED = [
     ("K is 0", plain("float16", k=Pair(1, 0))),
     ("K is 65536", plain("float16", k=Pair(65535, 65536))),
     ("N is 65536", plain("float16", n=65536, soc=Pair(ASCEND950, A2))),
+    ("M is 65536", plain("along K", m=Pair(65535, 65536), k=65536)),
+    ("N is 65536", plain("along K", n=Pair(65535, 65536))),
+    ("N is 65536", stored("float16", n=65536, ways=(view, described))),
+    ("K is 65536", stored("float16", k=Pair(65535, 65536), ways=(view, view))),
+    ("K is 65536", stored("along K", k=65536, ways=(described, view))),
+    ("0 to 6", plain("joined", tuning_config=[Pair(M, M + 1), 1])),
+    ("K is 24", in_nz("float16", k=Pair(16, 24), soc=ASCEND310P)),
+    ("N is 24", in_nz("bfloat16", n=Pair(16, 24), soc=ASCEND950)),
+    ("N is 24", in_nz("listed", n=Pair(16, 24))),
+    ("K is 24", in_nz("w8a8", k=Pair(16, 24))),
+    ("N is 48", in_nz("w8a8", n=Pair(32, 48))),
+    ("K is 48", in_nz_view("w8a8", k=Pair(32, 48))),
+    ("N is 24", in_nz_view("w8a8", n=Pair(16, 24))),
+    ("K is 7", in_nz("sums", k=7, n=9, soc=Pair(ASCEND950, A2))),
+    ("N is 96", in_nz("w4a8", n=Pair(64, 96))),
+    ("N is 8", in_nz("w4a8 in slices", n=8, soc=Pair(ASCEND950, A2))),
+    ("an int8 result", in_nz("requantised", output_dtype=Pair("float16", "int8"), soc=ASCEND950)),
+    ("float32 by float32", only_in_nd("float16", x=[f32(M, K)], weight=[f32(E, K, N)])),
+    ("along K", only_in_nd("along K")),
+    ("bfloat16 by int8", only_in_nd("w8a16")),
+    ("bfloat16 by int4", only_in_nd("w4a16")),
+    ("hifloat8 by hifloat8", only_in_nd("hifloat8")),
+    ("e5m2 by", in_nz("fp8", k=7, n=9, x=[tensor(Pair(E4M3, "float8_e5m2"), M, 7)])),
+    ("is in NZ", in_nz("mxfp4", k=8, n=9, x=one(u8(M, 4), nz(u8(M, 4))))),
     ("along K", plain("along K", bias=added([f16(E, N)]))),
     ("is required", plain("along K", group_list=Pair(i64(5), None))),
     (r"\[E, 2\]", plain("sums", group_list=Pair(i64(E, 2), i64(E)))),
@@ -129,7 +193,24 @@ REFUSED = [
     ("what JAX leaves", plain("requantised", scale=one(tensor("uint64", E, N), i32(E, N)))),
     ("needs it", plain("w4a8", bias=Pair([f32(E, N)], None))),
     ("multiple of 64", plain("w4a8", k=Pair(64, 96))),
-    ("at most 18432", plain("w4a8 on ascend950", e=1, n=8, k=Pair(18432, 18433))),
+    ("at most 18432", plain("w4a8 in slices", e=1, n=8, k=Pair(18432, 18688))),
+    ("at most 18432", plain("w4a8", e=1, n=8, k=Pair(18432, 18496))),
+    (
+        "at most 18432",
+        plain(
+            "w4a8 on ascend950",
+            e=1,
+            n=8,
+            k=18496,
+            soc=Pair(ASCEND950, A2),
+            per_token_scale=one(f32(M), f32(M, 1)),
+        ),
+    ),
+    ("each 256 of K", plain("w4a8 without offset", k=Pair(256, 512), soc=ASCEND950)),
+    ("each 256 of K", plain("w4a8 without offset", soc=Pair(A2, ASCEND950))),
+    ("each 256 of K", plain("w4a8 in slices", k=512, scale=[i64(E, Pair(2, 4), N)])),
+    (r"must be \[6, 1\]", plain("w4a8", per_token_scale=one(f32(M, 1), f32(M)))),
+    (r"must be \[6, 1\]", plain("w4a8", per_token_scale=[f32(M)], offset=added([f32(E, 1, N)]))),
     ("along N", plain("w4a8", weight=one(i32(E, K, N // 8), i32(E, K // 8, N)))),
     ("with `offset`", plain("w4a8", output_dtype=Pair("float16", "bfloat16"))),
     ("2 rows", plain("w4a8", k=512, scale=[i64(E, Pair(1, 2), N)])),
@@ -148,8 +229,11 @@ REFUSED = [
     ("dtype float16", plain("w8a16", antiquant_offset=one(bf16(E, N), f16(E, N)))),
     ("`scale` is given", plain("w8a16", scale=added([bf16(E, N)]))),
     ("`antiquant_offset` is given", plain("w4a16 mx", antiquant_offset=added([f16(E, 2, N)]))),
-    ("along N", plain("w4a16 mx", weight=one(f32(E, K, N // 8), f32(E, K // 8, N)))),
-    ("multiple of 32", plain("w4a16 mx", k=Pair(32, 48))),
+    ("along N", plain("w4a16 mx", weight=one(f32(E, K, 8), f32(E, K // 8, 64)))),
+    ("K is 96", plain("h by fp4", k=Pair(64, 96), n=64)),
+    ("N is 96", plain("h by fp4", n=Pair(64, 96))),
+    ("K is 96", plain("fp8 by fp4", k=Pair(64, 96), n=64)),
+    ("N is 96", plain("fp8 by fp4", n=Pair(64, 96))),
     ("`bias` is float32", plain("fp8", bias=added([f32(E, N)]))),
     ("`scale` is int64", plain("hifloat8", per_token_scale=added([f32(M)]))),
     ("`per_token_scale` is absent", plain("blocks", per_token_scale=Pair([f32(M, 1)], None))),
@@ -157,8 +241,8 @@ REFUSED = [
     ("`bias` is float32", plain("mxfp8", bias=added([f32(E, N)]))),
     ("`scale` is uint8", plain("mxfp8", scale_dtype=Pair(293, None))),
     ("K is 2", plain("mxfp4", k=Pair(4, 2))),
-    ("along K", plain("w4a8 mx", weight=one(f32(E, K // 8, N), f32(E, K, N // 8)))),
-    ("`bias` is float16", plain("w4a8 mx", bias=one(bf16(E, N), f16(E, N)))),
+    ("along K", plain("w4a8 mx", weight=one(f32(E, K // 8, 64), f32(E, K, 8)))),
+    ("`bias` is float16", plain("w4a8 mx", bias=one(bf16(E, 64), f16(E, 64)))),
     ("multiple of 32", v1("w8a8", n=Pair(32, 48))),
     ("multiple of 16", v1("w8a8", k=Pair(16, 24))),
     ("at most 10240", v1("w8a8", n=Pair(10240, 10272))),
@@ -183,6 +267,7 @@ REFUSED = [
     ("`x` by `weight`", v2("w4a4", soc=Pair(A2, ASCEND950))),
     ("`weight_scale` is float16", v2("fp8", weight_scale=one(bf16(E, N), f16(E, N)))),
     ("`x_dtype` is float8", v2("fp8", x_dtype=added(E4M3))),
+    ("only one of", v2("mxfp8", weight_dtype=added(E2M1))),
     ("only one of", v2("hifloat8", x_dtype=Pair("hifloat8", None))),
     ("`quant_dtype`", v2("mxfp8", quant_dtype=Pair("float8_e5m2", E2M1))),
     ("K is 2", v2("mxfp4", k=Pair(4, 2))),
@@ -203,7 +288,8 @@ NOT_IMPLEMENTED = [
     ("`group_list_type` 2", plain("float16", group_list_type=Pair(0, 2))),
     ("`group_list_type` 2", plain("w4a8", group_list_type=Pair(0, 2))),
     ("`group_list_type` 2", plain("w4a8 mx", group_list_type=Pair(0, 2))),
-    ("4 rows", plain("w4a8 on ascend950", k=512, scale=[i64(E, Pair(2, 4), N)])),
+    ("4 rows", plain("w4a8 without offset", k=512, scale=[i64(E, Pair(2, 4), N)])),
+    ("`tuning_config", plain("w4a8", tuning_config=[0, Pair(0, 1)])),
     ("`antiquant_scale`", plain("w4a8", antiquant_scale=added([f32(E, N)]))),
     ("bfloat16 `bias`", plain("w8a8", bias=one(i32(E, N), bf16(E, N)))),
     ("a list of weights", plain("listed w8a8", soc=Pair(A2, ASCEND950))),
@@ -211,7 +297,7 @@ NOT_IMPLEMENTED = [
     ("along K", plain("along K", weight=Pair([f16(K, N)], [f16(K, N)] * 2))),
     ("NZ bytes", plain("w8a8", weight=one(i8(E, K, N), i8(E, 1, 4, 16, 32)))),
     ("NZ bytes", v2("w8a8", weight=[i8(E, 1, 4, 16, 32)], soc=Pair(A2, ASCEND950))),
-    ("FP8 by FP4", v2("mxfp8", weight_dtype=added(E2M1))),
+    ("FP8 by FP4", v2("mxfp8", weight=one(tensor(E4M3, E, K, 128), f32(E, K // 8, 128)))),
     ("E1M2", v2("mxfp4", quant_dtype=Pair(E2M1, E1M2))),
     ("per group", v2("w4a4", weight_scale=one(i64(E, N), i64(E, 2, N)), dequant_mode=Pair(0, 1))),
     ("along K", v2("w4a4", weight=one(i32(E, K, N // 8), i32(E, K // 8, N)))),

@@ -70,3 +70,18 @@ def test_calls_out_of_scope_are_not_refusals(changes, message):
     arguments = tensors | {"antiquant_scale": shaped(F16, 8), "soc": "ascend310p"} | changes
     with pytest.raises(NotImplementedError, match=message):
         ja.plan(ja.weight_quant_batchmatmul, **arguments)
+
+
+@pytest.mark.parametrize("size", [0, 64])
+def test_a_weight_that_is_packed_in_nz_stays_there(size):
+    """A2 takes it packed along K for one scale in each column, and along N for groups."""
+    values = words(np.int32, 128, 64) % 16
+    x, scale = np.eye(128, dtype=F16), normal((2 if size else 1, 64), F16)
+    with ja.use_soc("ascend910b"):
+        packed = ja.convert_weight_to_int4pack(ja.format_cast(values if size else values.T, "NZ"))
+        weight = packed if size else packed.mT
+        y = ja.weight_quant_batchmatmul(x, weight, scale, antiquant_group_size=size)
+    assert packed.format == "FRACTAL_NZ"
+    plain = oracle.convert_weight_to_int4pack(values)
+    want = oracle.weight_quant_batchmatmul(x, plain, scale, antiquant_group_size=size)
+    assert_same(y.dense(), want)

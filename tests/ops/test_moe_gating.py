@@ -87,3 +87,15 @@ def test_subnormal_scores_tie_here_though_a2_would_order_them():
 def test_forms_that_are_out_of_scope(options):
     with pytest.raises(NotImplementedError, match=next(iter(options))):
         ja.plan(ja.moe_gating_top_k, shaped(F32, 4, 8), 2, **options)
+
+
+def test_plans_note_what_was_reported_of_cards():
+    def notes(op, *shape, soc):
+        return " ".join(ja.plan(op, jax.ShapeDtypeStruct(shape, "float16"), k=2, soc=soc).notes)
+
+    assert "before 8.3" in notes(ja.moe_gating_top_k, 4, 128, soc="A2")
+    assert "before 8.3" in notes(ja.moe_gating_top_k, 4, 384, soc="A2")
+    assert not notes(ja.moe_gating_top_k, 4, 256, soc="A2")
+    assert "Inf above 1024" in notes(ja.moe_gating_top_k_softmax, 5, 205, 8, soc="ascend310p")
+    assert not notes(ja.moe_gating_top_k_softmax, 1024, 8, soc="ascend310p")
+    assert not notes(ja.moe_gating_top_k_softmax, 1025, 8, soc="A2")

@@ -197,10 +197,3 @@ NORM = {"x1": X, "x2": X, "gamma": ROW, "zero_points1": None}
 def test_forms_that_are_out_of_scope(name, call):
     with pytest.raises(NotImplementedError, match=name):
         ja.plan(name, **call)
-
-
-def test_the_widest_grouped_rows_on_a2():
-    call = {"quant_mode": 1, "group_index": SIZES, "soc": A2}
-    ja.plan(ja.dequant_swiglu_quant, shaped(BF16, 4, 2 * 10496), **call)
-    with pytest.raises(NotImplementedError, match="wider than 10496"):
-        ja.plan(ja.dequant_swiglu_quant, shaped(BF16, 4, 2 * 10528), **call)

@@ -104,6 +104,14 @@ def test_a_tensor_says_what_its_bytes_hold():
         call(x_dtype="hifloat8")
 
 
+@pytest.mark.parametrize("op", [ja.moe_init_routing_v2, oracle.moe_init_routing_v2])
+def test_inactive_positions_follow_the_order(op):
+    """First those past the range, by expert, and then those before it, as they come."""
+    experts = I32([[1, 7], [3, 0], [5, 2], [-1, 4]])
+    options = COUNTING | {"active_expert_range": [2, 4], "row_idx_type": 1}
+    assert op(normal((4, 8)), experts, **options)[1].tolist() == [5, 2, 7, 4, 1, 0, 3, 6]
+
+
 def test_the_rows_that_a_chip_writes_are_declared():
     operator = OPERATORS["moe_init_routing_v2"]
     options = COUNTING | {"expert_tokens_num_type": 2, "row_idx_type": 1, "quant_mode": 1}
@@ -166,7 +174,7 @@ def test_finalizing_special_values(dtype, mode, skips, soc):
         expanded_permuted_rows=rows,
         skip1=special((200, 1090), dtype, 1) if skips else None,
         skip2=special((200, 1090), dtype, 2) if skips == 2 else None,
-        bias=-np.abs(normal((9, 1090), dtype)) * dtype(np.arange(1090) > 0),
+        bias=-np.abs(normal((10, 1090), dtype)) * dtype(np.arange(1090) > 0),
         scales=np.abs(special((200, 3), dtype, 3)),
         expanded_src_to_dst_row=indices_below(600, 600),
         export_for_source_row=indices_below(9, 200, 3),

@@ -70,7 +70,7 @@ def test_routing_sorts_stably_and_leaves_out_unknown_experts():
 def test_active_num_cuts_only_the_rows():
     rows, index, counts, _ = routed(active_num=2, active_expert_range=[1, 3], row_idx_type=1)
     assert rows.tolist() == [[10], [20]]
-    assert (index.tolist(), counts.tolist()) == ([0, 3, 5, -1, -1, -1], [0, 3])
+    assert (index.tolist(), counts.tolist()) == ([0, 3, 5, 2, 1, 4], [0, 3])
 
 
 @pytest.mark.parametrize(

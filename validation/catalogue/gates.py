@@ -147,7 +147,7 @@ def _dequant_samples(rows: int, width: int) -> list[Sample]:
         call = {"x": i32(rows, 4 * width), **scales, "group_index": _sizes(rows), **options}
         return Sample(name, **call, rows=Rows.NUMBERED, slow=bool(name))
 
-    given = {"quant_scale": f32(3), "quant_offset": f32(3, 2 * width), "bias": i32(3, 4 * width)}
+    given = {"quant_scale": f32(3), "quant_offset": f32(3), "bias": i32(3, 4 * width)}
     return [
         sample("", quant_mode=1, activate_left=True),
         sample("static", **given, swiglu_mode=2, soc=A2),
@@ -176,8 +176,15 @@ def _limit(stage: str, message: str, **call: Any) -> Limit:
     return Limit(stage, message, **{"x": _X, "quant_mode": 1} | call)
 
 
+def _too_wide(widest: int, has_bias: bool = False, **call: Any) -> Limit:
+    width = Pair(widest, widest + 64)
+    call |= {"weight_scale": f32(width), "bias": f32(width) if has_bias else None}
+    return _limit("tiling", f"at most {widest}", x=i32(4, width), **_GROUPED, **call)
+
+
 _PRODUCT: Arguments = {"x": i32(4, 64), "weight_scale": f32(1, 64)}
 _GROUPED: Arguments = {"group_index": i64(1), "soc": A2}
+_STATIC = _GROUPED | {"quant_mode": 0}
 _ONLY_A2, _ONLY_UNGROUPED = Pair(A2, ASCEND950), Pair(None, i64(1))
 _DEQUANT_LIMITS = [
     *_gate_limits(x=_X, quant_mode=1),
@@ -212,6 +219,39 @@ _DEQUANT_LIMITS = [
     _limit("aclnn", "`activation_scale` has", **_PRODUCT, activation_scale=Pair(f32(4), f16(4))),
     _limit("tiling", "each group", quant_scale=f32(2), group_index=i64(2), quant_mode=Pair(0, 1)),
     _limit("aclnn", "`quant_scale` has", quant_mode=0, quant_scale=Pair(f32(1), f16(1))),
+    _limit(
+        "tiling",
+        "both per column",
+        **_STATIC,
+        quant_scale=f32(1),
+        quant_offset=Pair(f32(1), f32(1, 32)),
+    ),
+    _limit(
+        "tiling",
+        "both per column",
+        **_STATIC,
+        quant_scale=f32(1, 32),
+        quant_offset=Pair(f32(32), f32(1)),
+    ),
+    _limit(
+        "tiling",
+        "at rank 1",
+        **_STATIC,
+        quant_scale=Pair(f32(1, 32), f32(32)),
+        quant_offset=f32(1, 32),
+    ),
+    _too_wide(10496),
+    _too_wide(10496, swiglu_mode=2),
+    _too_wide(8640, has_bias=True),
+    _too_wide(9280, swiglu_mode=1),
+    _too_wide(9472, quant_mode=0, quant_scale=f32(1), quant_offset=f32(1)),
+    _too_wide(
+        7168, has_bias=True, swiglu_mode=1, quant_mode=0, quant_scale=f32(1), quant_offset=f32(1)
+    ),
+    _limit("tiling", "at most 10496", x=bf16(4, 10560), group_index=_ONLY_UNGROUPED, soc=A2),
+    _limit(
+        "tiling", "at most 10496", x=bf16(4, 10560), group_index=i64(1), soc=Pair(ASCEND950, A2)
+    ),
 ]
 
 

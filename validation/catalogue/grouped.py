@@ -10,6 +10,8 @@ from validation.catalogue.drawing import Draw
 from validation.catalogue.entry import Entry, Limit, Probe, Rows, Sample, close
 from validation.catalogue.grouped_calls import FIRST_VERSION, PRODUCTS, SECOND_VERSION, Sizes
 from validation.catalogue.notation import (
+    A2,
+    ASCEND950,
     E2M1,
     E4M3,
     E8M0,
@@ -18,7 +20,11 @@ from validation.catalogue.notation import (
     bf16,
     f16,
     f32,
+    i8,
+    i32,
     i64,
+    nz,
+    or_in_nz,
     typed,
 )
 from validation.matching import Rule
@@ -109,7 +115,11 @@ def _second_version_probe(dtype: str, to: str | None) -> Arguments:
 
 
 _SMALL = Sizes()
+_OWN_DTYPES = dict.fromkeys(["x_dtype", "weight_dtype"], "int8")
+_OWN_DTYPES |= dict.fromkeys(["weight_scale_dtype", "x_scale_dtype"], "float32")
 _W8A8, _FIRST, _SECOND = (f["w8a8"](_SMALL) for f in (PRODUCTS, FIRST_VERSION, SECOND_VERSION))
+_LISTED = _W8A8 | {"weight": [i8(64, 32)] * 3, "scale": [f32(32)] * 3, "bias": None}
+_UNBIASED = PRODUCTS["bfloat16"](_SMALL) | {"bias": None}
 
 ENTRIES = [
     Entry(
@@ -123,6 +133,16 @@ ENTRIES = [
             Limit("aclnn", "3 experts", **_W8A8 | {"group_list": i64(Pair(3, 2))}),
             Limit("aclnn", "0 to 6", **_W8A8 | {"tuning_config": [Pair(6, 7)]}),
             Limit("aclnn", "bfloat16", **_W8A8 | {"scale": [Pair(f32(3, 32), bf16(3, 32))]}),
+            Limit(
+                "aclnn", "has K = 64", **_W8A8 | {"weight": [Pair(i8(3, 64, 32), i8(3, 32, 64))]}
+            ),
+            Limit(
+                "aclnn", "holds 1 tensors", **_LISTED | {"scale": Pair([f32(32)] * 3, [f32(32)])}
+            ),
+            Limit("aclnn", "holds 1 tensors", **_LISTED | {"bias": Pair([i32(32)] * 3, [i32(32)])}),
+            Limit("aclnn", "is in NZ", **_W8A8 | {"x": [or_in_nz(i8(6, 64))]}),
+            Limit("aclnn", "N is 360", **_UNBIASED | {"weight": [nz(bf16(3, 64, Pair(368, 360)))]}),
+            Limit("aclnn", "N is 360", **_UNBIASED | {"weight": [or_in_nz(bf16(3, 64, 360))]}),
         ],
         probes=[
             Probe(_product_probe, note="unquantised"),
@@ -138,6 +158,7 @@ ENTRIES = [
         limits=[
             Limit("aclnn", "3 experts", **_FIRST | {"group_list": i64(Pair(3, 4))}),
             Limit("aclnn", "`x_scale` is float16", **_FIRST | {"x_scale": Pair(f32(6), f16(6))}),
+            Limit("aclnn", "`x` is in NZ", **_FIRST | {"x": or_in_nz(i8(6, 64))}),
         ],
         probes=[Probe(lambda dtype, _: _operands(dtype))],
         rule=_gated_rule,
@@ -151,6 +172,14 @@ ENTRIES = [
             Limit("torch", "0, the default", **_SECOND | {"dequant_dtype": Pair(None, 0)}),
             Limit("aclnn", "3 experts", **_SECOND | {"group_list": i64(Pair(3, 2))}),
             Limit("aclnn", "`group_list_type`", **_SECOND | {"group_list_type": Pair(1, 2)}),
+            Limit("aclnn", "`x` is in NZ", **_SECOND | {"x": or_in_nz(i8(6, 64))}),
+            *(
+                Limit(
+                    "torch", f"`{name}` is {own}", **_SECOND | {name: Pair(None, own), "soc": soc}
+                )
+                for name, own in _OWN_DTYPES.items()
+                for soc in (A2, ASCEND950)
+            ),
         ],
         probes=[Probe(_second_version_probe, "usual")],
         rule=_gated_rule,

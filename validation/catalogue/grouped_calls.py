@@ -34,6 +34,10 @@ class Sizes:
     n: int = 32
     e: int = 3
 
+    def rounded_up(self, k: int = 1, n: int = 1) -> "Sizes":
+        """With K and N raised to multiples of these."""
+        return dataclasses.replace(self, k=self.k + -self.k % k, n=self.n + -self.n % n)
+
     @property
     def ends(self) -> np.ndarray:
         """Groups that grow. The first of several is empty, and the last row is in none."""
@@ -132,6 +136,16 @@ def _hifloat8_pair(s: Sizes) -> Arguments:
     return {"x": x, "weight": weight, "x_dtype": "hifloat8", "weight_dtype": "hifloat8"}
 
 
+def fp4_weight(s: Sizes) -> Arguments:
+    weight, scale = nibbles(s.e, s.k, s.n // 8, dtype=np.float32), exponents(s.e, s.k // 32, s.n)
+    return _stacked(s, ASCEND950, x=f16(s.m, s.k), weight=weight, antiquant_scale=scale)
+
+
+def fp8_by_fp4(s: Sizes) -> Arguments:
+    operands = {"x": tensor(E4M3, s.m, s.k), "weight": _fp4_pair(s)["weight"]}
+    return _mx(s, "antiquant_scale", **operands, weight_dtype=E2M1, bias=bf16(s.e, s.n))
+
+
 PRODUCTS: dict[str, Callable[[Sizes], Arguments]] = {
     "w8a8": lambda s: _int8(
         s, A2, scale=scales(s.e, s.n), per_token_scale=f32(s.m), output_dtype="float16"
@@ -146,30 +160,19 @@ PRODUCTS: dict[str, Callable[[Sizes], Arguments]] = {
     ),
     "sums": lambda s: _int8(s, ASCEND950, 2, output_dtype="int32"),
     "requantised": lambda s: _int8(s, A2, scale=words(s.e, s.n) - (2 << 23) + (5 << 37)),
-    "w4a8": lambda s: _w4a8(s, A2, offset=scales(s.e, 1, s.n)),
-    "w4a8 on ascend950": lambda s: _w4a8(s, ASCEND950, 1 if s.k % 256 else s.k // 256),
+    "w4a8": lambda s: _w4a8(s, A2, offset=scales(s.e, 1, s.n), per_token_scale=f32(s.m, 1)),
+    "w4a8 without offset": lambda s: _w4a8(s, A2),
+    "w4a8 on ascend950": lambda s: _w4a8(s, ASCEND950, offset=scales(s.e, 1, s.n)),
+    "w4a8 in slices": lambda s: _w4a8(s.rounded_up(k=256), ASCEND950, math.ceil(s.k / 256)),
     "w8a16": lambda s: _weight_only(s, A2, i8(s.e, s.k, s.n)),
     "w4a16": lambda s: _weight_only(s, ASCEND950, nibbles(s.e, s.k // 8, s.n), s.k // 32),
-    "w4a16 mx": lambda s: _stacked(
-        s,
-        ASCEND950,
-        x=f16(s.m, s.k),
-        weight=nibbles(s.e, s.k, s.n // 8, dtype=np.float32),
-        antiquant_scale=exponents(s.e, s.k // 32, s.n),
-    ),
+    "w4a16 mx": lambda s: fp4_weight(s.rounded_up(k=64, n=64)),
     "fp8": lambda s: _float8(s, 2, scale=scales(s.e, s.n), per_token_scale=f32(s.m)),
     "hifloat8": lambda s: _float8(s, **_hifloat8_pair(s), scale=words(s.e, s.n)),
     "blocks": _blocks,
     "mxfp8": _mx,
     "mxfp4": lambda s: _mx(s, **_fp4_pair(s), bias=f32(s.e, s.n)),
-    "w4a8 mx": lambda s: _mx(
-        s,
-        "antiquant_scale",
-        x=tensor(E4M3, s.m, s.k),
-        weight=_fp4_pair(s)["weight"],
-        weight_dtype=E2M1,
-        bias=bf16(s.e, s.n),
-    ),
+    "w4a8 mx": lambda s: fp8_by_fp4(s.rounded_up(k=64, n=64)),
 }
 
 
@@ -200,7 +203,7 @@ def _gated_fp8(s: Sizes, **others: Any) -> Arguments:
 
 
 def _gated_mx(s: Sizes, is_fp4: bool = False) -> Arguments:
-    s = dataclasses.replace(s, n=s.n + -s.n % 128)
+    s = s.rounded_up(n=128)
     given = dict(zip(("weight_scale", "x_scale"), _mx_scales(s), strict=True))
     modes = {"dequant_mode": 2, "quant_mode": 2, "weight_scale_dtype": E8M0, "x_scale_dtype": E8M0}
     fp4 = {**_fp4_pair(s), "quant_dtype": E2M1} if is_fp4 else {}

@@ -24,7 +24,9 @@ from validation.catalogue.notation import (
     i8,
     i32,
     i64,
+    nz,
     of_rank,
+    or_in_nz,
     tensor,
     typed,
     u8,
@@ -104,6 +106,41 @@ _LIMITS = [
 ]
 
 
+def _int4(k: Any, n: Any, size: Any, groups: Any, weight: Any, soc: Any = A2) -> Arguments:
+    call = {"x": f16(4, k), "weight": weight, "antiquant_scale": f16(groups, n)}
+    return call | {"antiquant_group_size": size, "soc": soc}
+
+
+_NZ, _ON_950 = nz(i8(64, 8)), Pair(A2, ASCEND950)
+_ALONG_N, _ALONG_K = nz(i32(512, 8)), nz(i32(64, 64)).mT
+_NZ_LIMITS = [
+    Limit("aclnn", "`x` is in NZ", **_w8a16(x=or_in_nz(f16(4, 64))), soc=ASCEND310P),
+    Limit("aclnn", "whole tensor", **_w8a16(weight=_NZ, antiquant_scale=f16(Pair(8, 1)))),
+    Limit(
+        "aclnn",
+        "whole tensor",
+        **_w8a16(weight=_NZ, antiquant_scale=f16(1, 1)),
+        soc=Pair(ASCEND310P, A2),
+    ),
+    Limit("aclnn", "must be transposed", **_int4(512, 64, 0, 1, Pair(_ALONG_K, _ALONG_N))),
+    Limit("aclnn", "not be transposed", **_int4(512, 64, 64, 8, Pair(_ALONG_N, _ALONG_K))),
+    Limit("aclnn", "not be transposed", **_int4(512, 64, 0, 1, _ALONG_K, _ON_950)),
+    Limit("aclnn", "64 or 128", **_int4(512, 64, Pair(128, 256), Pair(4, 2), _ALONG_N)),
+    Limit("aclnn", "64 or 128", **_int4(512, 64, 32, 16, _ALONG_N, Pair(ASCEND950, A2))),
+    Limit("aclnn", "64 or 128", **_int4(512, 64, 256, 2, or_in_nz(i32(512, 8)))),
+    Limit("aclnn", "K is 192", **_int4(192, 64, Pair(64, 128), Pair(3, 2), nz(i32(192, 8)))),
+    Limit("aclnn", "N is 96", **_int4(512, Pair(64, 96), 64, 8, nz(i32(512, Pair(8, 12))))),
+    Limit("aclnn", "not be transposed", **_fp4(weight=Pair(nz(f32(128, 1)), nz(f32(8, 16)).mT))),
+    Limit("aclnn", "e4m3fn in NZ", **_w8a16(weight=or_in_nz(_FP8))),
+    Limit("aclnn", "0 for int8 in NZ", **_grouped(64, 32, 2, weight=_NZ), soc=_ON_950),
+    Limit(
+        "aclnn", "float32 for a", **_w8a16(dtype="bfloat16", weight=_NZ, bias=Pair(f32(8), bf16(8)))
+    ),
+    Limit("aclnn", "K is 65536", **_w8a16(k=_LONG, weight=nz(i8(_LONG, 8)))),
+    Limit("aclnn", "N is 65536", **_w8a16(n=_LONG, weight=nz(i8(64, _LONG)))),
+]
+
+
 def _probe(dtype: str, _: str) -> Arguments:
     return {"x": typed(dtype, 4, 64), "weight": i8(64, 8), "antiquant_scale": typed(dtype, 8)}
 
@@ -114,7 +151,7 @@ ENTRIES = [
         oracle.weight_quant_batchmatmul,
         samples=_samples,
         random=_random,
-        limits=_LIMITS,
+        limits=_LIMITS + _NZ_LIMITS,
         probes=[Probe(_probe)],
         rule=free_sum,
     ),

@@ -132,6 +132,16 @@ _FINALIZE_LIMITS = [
     _limit("tiling", "`bias` has rank 1", bias=Pair(_SKIP, f16(64))),
     _limit("tiling", "as wide as", bias=f16(4, Pair(64, 1))),
     _limit("tiling", "picks 2", bias=f16(Pair(2, 1), 64)),
+    *(
+        _limit(
+            "tiling",
+            "experts of the rows",
+            rows=f16(3, 2, 64),
+            bias=f16(Pair(3, 4), 64),
+            drop_pad_mode=mode,
+        )
+        for mode in (1, 3)
+    ),
     _limit("tiling", "without `export", bias=_SKIP, experts=Pair(i32(4, 2), None)),
 ]
 

@@ -115,6 +115,8 @@ _ROUTING_LIMITS = [
     _limit("aclnn", f"dtype {E4M3}", x=_FP8, soc=Pair(ASCEND950, A2)),
     _limit("aclnn", "Name what its bytes hold", x=u8(4, 64), x_dtype=Pair("hifloat8", None)),
     _limit("aclnn", "`x_dtype` is", x_dtype=Pair("bfloat16", E2M1)),
+    _limit("aclnn", "`x_dtype` is", x_dtype="int8", quant_mode=Pair(1, -1)),
+    _limit("aclnn", "`x_dtype` is", x_dtype=E2M1, quant_mode=Pair(9, -1)),
     _limit("aclnn", "`scale` has dtype", x=_FP8, scale=Pair(_MX_SCALES, f32(4))),
     _limit("tiling", r"\[4, 2, 2\]", x=u8(4, 64), x_dtype=E2M1, scale=u8(4, Pair(2, 1), 2)),
     _limit("tiling", "`scale` has shape", scale=f32(Pair(4, 8))),

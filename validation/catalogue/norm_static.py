@@ -19,6 +19,7 @@ from validation.catalogue.notation import (
     bf16,
     f16,
     f32,
+    i8,
     i32,
     of_rank,
     tensor,
@@ -41,6 +42,7 @@ def _samples(rows: int, width: int) -> list[Sample]:
     return [
         Sample(**_call(bf16(rows, width), bf16(width), zero_points1=bf16(width)), lean=True),
         Sample("twice", **_half(rows, width, **second), div_mode=False, soc=A2, slow=True),
+        Sample("widened", **_half(rows, width, scales1=f16(width), zero_points1=i8(width)), soc=A2),
     ]
 
 
@@ -83,6 +85,22 @@ _LIMITS = [
         "`zero_points1` has dtype",
         **_call(f32(4, 64), f32(64), zero_points1=Pair(f32(64), i32(64))),
     ),
+    Limit(
+        "aclnn", "`zero_points1` has dtype", **_half(zero_points1=i8(64)), soc=Pair(A2, ASCEND950)
+    ),
+    Limit(
+        "aclnn",
+        "`zero_points2` has dtype",
+        **_half(scales2=f32(64), zero_points2=Pair(i32(64), i8(64))),
+        soc=A2,
+    ),
+    Limit(
+        "aclnn",
+        "`zero_points1` has dtype",
+        **_half(scales1=f16(64), zero_points1=Pair(i32(64), f16(64))),
+        soc=ASCEND310P,
+    ),
+    Limit("aclnn", "`scales1` has dtype", **_call(scales1=Pair(_ROW, f16(64))), soc=A2),
     Limit("aclnn", "`dst_type`", **_call(), dst_type="hifloat8", soc=_ONLY_950),
     Limit("aclnn", "`dst_type`", **_call(), dst_type=Pair("int8", "int4")),
     Limit("tiling", "`x2` has shape", **_call(x2=bf16(Pair(4, 1), 64))),

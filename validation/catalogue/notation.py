@@ -12,6 +12,7 @@ import numpy as np
 
 import jax_ascend as ja
 from jax_ascend.core.dtypes import DTYPES
+from jax_ascend.core.storage_formats import storage_shape
 
 Arguments = dict[str, Any]
 
@@ -69,6 +70,17 @@ def typed(dtype: str, *shape: int) -> ja.Tensor:
     info = DTYPES[dtype]
     words = (*shape[:-1], shape[-1] // info.per_word)
     return ja.Tensor(jax.ShapeDtypeStruct(words, info.storage), dtype=dtype)
+
+
+@taking_pairs
+def nz(array: Any) -> ja.Tensor:
+    """A tensor of the same shape and dtype in NZ, without values."""
+    stored = storage_shape("FRACTAL_NZ", array.shape, array.dtype.itemsize)
+    return ja.Tensor(jax.ShapeDtypeStruct(stored, array.dtype), shape=array.shape, format="NZ")
+
+
+def or_in_nz(array: Any) -> Pair:
+    return Pair(array, nz(array))
 
 
 bf16, f16, f32, i8, u8, i32, i64 = (

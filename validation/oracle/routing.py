@@ -45,7 +45,7 @@ def moe_init_routing_v2(
 ) -> tuple[Array, Array, Array, Array]:
     """Returns `(expanded_x, expanded_row_idx, expert_tokens, expanded_scale)`.
 
-    What a chip leaves unwritten is zero, or -1 in `expanded_row_idx`.
+    What a chip leaves unwritten is zero, but `row_idx_type` 1 goes on with the inactive positions.
     """
     start, end = active_expert_range or (0, expert_num)
     experts = expert_idx.reshape(-1).astype(np.int64)
@@ -67,7 +67,9 @@ def moe_init_routing_v2(
     if row_idx_type == 0 or is_early:
         row_idx[order] = places
     else:
-        row_idx[places] = order
+        inactive = np.setdiff1d(np.arange(len(experts)), active)
+        keys = np.where(experts[inactive] < start, np.iinfo(np.int32).max, experts[inactive])
+        row_idx[:] = np.concatenate([order, inactive[np.argsort(keys, kind="stable")]])
 
     positions, places = order[places < row_count], places[places < row_count]
     tokens = positions // expert_idx.shape[1]

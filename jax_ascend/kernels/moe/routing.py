@@ -22,18 +22,21 @@ class Sorting(NamedTuple):
     Attributes:
       order: the active positions, sorted stably by expert, and then `NOWHERE` for each other one.
       bounds: where each expert of the range starts in `order`, and where the last one ends.
+      whole_order: `order`, but the other positions follow: first those of the experts past the
+        range, sorted likewise, and then those of all experts before it.
     """
 
     order: jax.Array
     bounds: jax.Array
+    whole_order: jax.Array
 
     @classmethod
     def of(cls, expert_ids: jax.Array, experts: range) -> "Sorting":
-        keys = jnp.where(expert_ids < experts.start, experts.stop, expert_ids)
+        keys = jnp.where(expert_ids < experts.start, jnp.iinfo(jnp.int32).max, expert_ids)
         keys, order = sort_positions(keys)
         firsts = jnp.arange(experts.start, experts.stop + 1, dtype=jnp.int32)
         bounds = jnp.searchsorted(keys, firsts, method="scan_unrolled").astype(jnp.int32)
-        return cls(jnp.where(keys < experts.stop, order, NOWHERE), bounds)
+        return cls(jnp.where(keys < experts.stop, order, NOWHERE), bounds, order)
 
     @property
     def counts(self) -> jax.Array:

@@ -31,7 +31,7 @@ from jax_ascend.ops.rules.moe import check_chip
 
 _STATIC, _DYNAMIC = 0, 1
 _FOR_INT32 = ("weight_scale", "activation_scale", "bias")
-_WIDEST_GROUPED_ON_A2 = 10496
+_ROW_BUFFER_BYTES_ON_A2 = 195228
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
@@ -136,10 +136,36 @@ def _check_on_a2(args: Arguments) -> tuple[Arguments, bool]:
         TILING.dtype(x, ("int32", "bfloat16"), "with `group_index`")
         remedy = "Pad each half with zeros, and drop their codes afterwards"
         TILING.multiple(x, -1, 64, "with `group_index`", remedy)
-        is_wide = x.shape[-1] // 2 > _WIDEST_GROUPED_ON_A2
-        _out_of_scope(is_wide, f"a result wider than {_WIDEST_GROUPED_ON_A2} with groups")
     ignored = [*_FOR_INT32 * (x.dtype != "int32"), *["quant_offset"] * args.quant_mode]
-    return Arguments(**vars(args) | dict.fromkeys(ignored)), has_groups
+    used = Arguments(**vars(args) | dict.fromkeys(ignored))
+    if has_groups:
+        _check_grouped_on_a2(used)
+    return used, has_groups
+
+
+def _check_grouped_on_a2(args: Arguments) -> None:
+    width, groups, is_static = args.x.shape[-1], args.group_index.size, args.quant_mode == _STATIC
+    # A whole row must fit a core's buffer, where each column of the result takes so many bytes.
+    column_bytes = 37 + 8 * bool(args.bias) + 5 * (args.swiglu_mode == 1) + 4 * is_static
+    widest = 2 * (_ROW_BUFFER_BYTES_ON_A2 // column_bytes // 32 * 32)
+    TILING.require(
+        width <= widest,
+        f"a row of `x` has {width} elements, but may have at most {widest} in this call with "
+        "`group_index`",
+        "Make a call for each group, without `group_index`",
+    )
+    if not is_static:
+        return
+    scale, offset = args.quant_scale, args.quant_offset
+    if scale.rank == 1:
+        remedy = f"Pass {[groups, width // 2]} for a scale in each column"
+        TILING.shape(scale, (groups,), when="at rank 1 with `group_index`", remedy=remedy)
+    TILING.require(
+        (scale.size == groups) == (offset.size == groups),
+        f"`quant_scale` has shape {list(scale.shape)} and `quant_offset` {list(offset.shape)}, but "
+        "both must be per group, or both per column",
+        f"Repeat the values of the smaller to {[groups, width // 2]}",
+    )
 
 
 def _check_tensors(soc: Soc, args: Arguments) -> None:

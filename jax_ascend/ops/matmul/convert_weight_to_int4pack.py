@@ -20,6 +20,8 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     drops_matrices = weight.rank == 3 and not is_950
     *leading, width = weight.shape[drops_matrices:]
     packed = Spec.new((*leading, width // 8), "int4" if weight.dtype == "int32" else "float32")
+    if weight.format == "FRACTAL_NZ":
+        packed = packed.like(weight.format)
 
     def kernel(arrays: Arguments) -> jax.Array:
         return pack_weight(arrays.weight[0] if drops_matrices else arrays.weight)
@@ -43,7 +45,7 @@ def convert_weight_to_int4pack(
       weight: `[K, N]` or `[E, K, N]`. Before ascend950 only the first of E matrices is packed. Of
         int32 it takes the low 4 bits, with no check of the range. ascend950 also makes FP4 codes
         of float32, without rounding: 1.4 gives 1, but 0.75 and 8 give 0. The result has the dtype
-        of `weight`, so float32 words are bits and not numbers.
+        of `weight`, so float32 words are bits and not numbers. A weight in NZ stays in NZ.
       inner_k_tiles: ignored.
       soc: the chip.
 

@@ -4,13 +4,14 @@ import dataclasses
 
 import jax
 
-from jax_ascend.core.checks import ACLNN, TORCH, Shape
+from jax_ascend.core.checks import ACLNN, TORCH, Shape, Stage
 from jax_ascend.core.dtypes import DTYPES, E2M1
 from jax_ascend.core.movement import bit_for_bit
 from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.matmul import Storage
 
 MAX_EXTENT = 65535  # Of an axis, before ascend950.
+KEEP_ND = "Keep the weight in ND"
 
 
 def logical_dtype(tensor: Spec, named: str | None) -> str:
@@ -54,12 +55,12 @@ class Matrix:
     packed_axis: int = -1
 
     @classmethod
-    def weight(cls, spec: Spec, dtype: str, x: "Matrix") -> "Matrix":
+    def weight(cls, spec: Spec, dtype: str, x: "Matrix", stage: Stage) -> "Matrix":
         """A weight whose shape shows, against the K of `x`, whether it is packed along K or N."""
         count, depth = per_word(spec, dtype), x.columns
         along_k = count > 1 and spec.shape[-2] * count == depth
         packing = f", with K or N divided by {count}" if count > 1 else ""
-        TORCH.require(
+        stage.require(
             along_k or spec.shape[-2] == depth,
             f"`{x.spec.name}` has K = {depth}, but `{spec.name}` has shape {list(spec.shape)}",
             f"Pass `{spec.name}` as [K, N]{packing}. One that is stored as [N, K] needs `.mT`",
@@ -81,6 +82,17 @@ class Matrix:
     @property
     def is_nz(self) -> bool:
         return self.spec.format == "FRACTAL_NZ"
+
+    @property
+    def has_k_innermost(self) -> bool:
+        """Whether a weight is transposed. One that is packed along K stands for such a view."""
+        return self.spec.is_transposed or self.packed_axis == -2
+
+    def require_multiples(self, rows: int, columns: int, when: str, remedy: str) -> None:
+        """Checks what must divide the K and the N of a weight."""
+        for axis, extent, step in (("K", self.rows, rows), ("N", self.columns, columns)):
+            reason = f"{axis} is {extent}, but must be a multiple of {step} {when}"
+            ACLNN.require(extent % step == 0, reason, remedy)
 
     @property
     def dense(self) -> Storage:
@@ -119,6 +131,10 @@ def require_shape(tensor: Spec, *allowed: Shape, meaning: str) -> None:
     alike = [shape for shape in allowed if squeezed(shape) == squeezed(tensor.shape)]
     remedy = f"Reshape it to {list(alike[0])}" if alike else f"Give it {meaning}"
     ACLNN.shape(tensor, *allowed, remedy=remedy)
+
+
+def require_not_nz(x: Spec) -> None:
+    ACLNN.require(x.format != "FRACTAL_NZ", f"`{x.name}` is in NZ", "Cast it to ND")
 
 
 def require_extent(axis: str, extent: int, because: str = "") -> None:

@@ -94,7 +94,7 @@ def _operands(args: Arguments) -> tuple[Matrix, Matrix]:
     scale_rows = row_scale.shape[-3] if row_scale and row_scale.rank >= 3 else None
     is_packed_along_m = left == E2M1 and scale_rows == 2 * x1.shape[-2] > 0
     rows = Matrix(x1, left, -2 if is_packed_along_m else -1)
-    return rows, Matrix.weight(x2, right, rows)
+    return rows, Matrix.weight(x2, right, rows, TORCH)
 
 
 def _check_layouts(call: Problem) -> None:

@@ -1,5 +1,7 @@
 """`weight_quant_batchmatmul`."""
 
+import functools
+
 import jax
 
 from jax_ascend.calling import (
@@ -22,6 +24,7 @@ from jax_ascend.kernels.matmul import Sum, Weight, over_batches
 from jax_ascend.kernels.matmul.sums import MX_BLOCK
 from jax_ascend.numerics.variation import PRODUCT_SUM
 from jax_ascend.ops.matmul import operands
+from jax_ascend.ops.matmul import weight_quant_layouts as layouts
 from jax_ascend.ops.matmul.forms import (
     ABSENT,
     FROM_310P,
@@ -88,6 +91,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     if bias:
         n = weight.columns
         require_shape(bias, (n,), (1, n), meaning="a value for each column of `weight`")
+    layouts.check_formats(soc.arch, weight, args)
 
     product = form.product(x.dense, weight.in_place, x.dtype, args.antiquant_group_size)
 
@@ -98,7 +102,14 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     result = Result.values((*x.batch, x.rows, weight.columns), x.dtype).behind(PRODUCT_SUM)
     inputs = x.spec, weight.spec, scale, args.antiquant_offset, bias
     steps = launch("WeightQuantBatchMatmulV2", *inputs)
-    return Recipe({"y": result}, kernel, steps, as_stored=("weight",), domains=scale_domains(scale))
+    return Recipe(
+        {"y": result},
+        kernel,
+        steps,
+        as_stored=("weight",),
+        domains=scale_domains(scale),
+        torch_checks=functools.partial(layouts.check_strides, soc.arch, weight, args),
+    )
 
 
 def _check_in_torch(args: Arguments) -> tuple[Matrix, Matrix]:
@@ -106,7 +117,7 @@ def _check_in_torch(args: Arguments) -> tuple[Matrix, Matrix]:
     TORCH.rank(args.weight, 2)
     x = Matrix(args.x, args.x.dtype)
     dtype = operands.weight_dtype(args.weight, args.weight_dtype, args.x)
-    weight = Matrix.weight(args.weight, dtype, x)
+    weight = Matrix.weight(args.weight, dtype, x, TORCH)
     TORCH.require(
         x.batch == weight.batch or not (x.batch and weight.batch),
         f"`x` has batch axes {list(x.batch)}, but `weight` has {list(weight.batch)}",

@@ -108,6 +108,8 @@ def _check_shapes(soc: Soc, args: Arguments) -> tuple[int, int]:
     if bias:
         TILING.rank(bias, 2, 2, remedy="Pass a row for each expert")
         TILING.shape(bias, (bias.shape[0], width), when="to be as wide as the rows")
+        if mode in _PADDED_MODES:
+            TILING.shape(bias, (rows.shape[0], width), when="to have the experts of the rows")
         TILING.require(
             bias.shape[0] >= picks,
             f"`bias` has rows for {bias.shape[0]} experts, but each token picks {picks}",

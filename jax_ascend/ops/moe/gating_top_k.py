@@ -23,6 +23,7 @@ from jax_ascend.ops.rules.moe import check_chip
 
 _SOFTMAX, _SIGMOID = 0, 1
 _MOST_EXPERTS = 2048
+_EXPERTS_BEFORE_CANN_8_3 = 256
 _SORTED_AT_ONCE = 32  # A chip pads each group to a multiple of this.
 
 
@@ -67,7 +68,18 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         y = exact.narrow(exact.multiply(weights, args.routed_scaling_factor), x.dtype)
         return {"y": y, "expert_idx": picks, "out": scores if args.out_flag else None}
 
-    return Recipe(results, kernel, launch("MoeGatingTopK", x, bias, outputs=3))
+    return Recipe(
+        results, kernel, launch("MoeGatingTopK", x, bias, outputs=3), notes=_notes(x.shape[1])
+    )
+
+
+def _notes(experts: int) -> tuple[str, ...]:
+    if experts == _EXPERTS_BEFORE_CANN_8_3:
+        return ()
+    return (
+        f"CANN releases before 8.3 gate only {_EXPERTS_BEFORE_CANN_8_3} experts, and so refuse "
+        f"these {experts}.",
+    )
 
 
 def _check_tiling(soc: Soc, args: Arguments) -> None:

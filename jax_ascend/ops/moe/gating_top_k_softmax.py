@@ -14,6 +14,7 @@ from jax_ascend.numerics.variation import NORM_SUM, SIGMOID
 from jax_ascend.ops.rules.moe import check_chip
 
 _MOST_PICKS = 1024
+_MOST_RELIABLE_TOKENS = {Arch.ASCEND310P: 1024}  # By a public report.
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
@@ -55,7 +56,18 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         row_idx = jnp.arange(math.prod(shape), dtype=jnp.int32).reshape(k, *leading)
         return {"y": y, "expert_idx": picks, "row_idx": jnp.moveaxis(row_idx, 0, -1)}
 
-    return Recipe(results, kernel, launch("MoeGatingTopKSoftmax", x, finished, outputs=3))
+    steps = launch("MoeGatingTopKSoftmax", x, finished, outputs=3)
+    return Recipe(results, kernel, steps, notes=_notes(soc, math.prod(leading)))
+
+
+def _notes(soc: Soc, tokens: int) -> tuple[str, ...]:
+    most = _MOST_RELIABLE_TOKENS.get(soc.arch, tokens)
+    if tokens <= most:
+        return ()
+    return (
+        f"This chip has been reported to give Inf above {most} tokens. Splitting the {tokens} "
+        "tokens between calls gives the same weights and experts.",
+    )
 
 
 def _sorts_float32(experts: int, k: int) -> bool:

@@ -128,9 +128,10 @@ class _Routing:
         sorting, leading = Sorting.of(arrays.expert_idx, self.experts), self._leading_shape()
         order = sorting.slots(self.args.expert_capacity) if self.is_padded else sorting.order
         x, scale = self._rows(arrays, order[: math.prod(leading)])
+        indices = sorting.whole_order if self.returns_order else places_of(order, self.positions)
         return {
             "expanded_x": x.reshape(*leading, x.shape[-1]),
-            "expanded_row_idx": order if self.returns_order else places_of(order, self.positions),
+            "expanded_row_idx": indices,
             "expert_tokens": self._counts(sorting),
             "expanded_scale": None if self.is_older else scale,
         }
@@ -217,8 +218,10 @@ def moe_init_routing_v2(
       expert_tokens_num_flag: whether to count. ascend950 needs it.
       quant_mode: -1 copies, and 1 gives int8 with a scale for each row. docs/moe.md has the others.
       active_expert_range: `[start, end]` of the experts on this card. Empty means all.
-      row_idx_type: 0 gives each position's row, or -1. 1 gives each row's position.
-      x_dtype: hifloat8 or float4_e2m1fn, if a uint8 `x` holds that.
+      row_idx_type: 0 gives each position's row, or -1. 1 gives each row's position, and then the
+        positions that have no row.
+      x_dtype: hifloat8 or float4_e2m1fn, if a uint8 `x` holds that. The quantising modes ignore
+        it, except that mode 1 refuses int4, and mode 13 any other type.
       soc: the chip.
 
     Returns:

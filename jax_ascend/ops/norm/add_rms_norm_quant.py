@@ -1,5 +1,7 @@
 """`add_rms_norm_quant`."""
 
+import itertools
+
 import jax
 
 from jax_ascend.calling import (
@@ -26,6 +28,8 @@ from jax_ascend.ops.rules.norms import NORMALISE_APART, USUAL_EPSILONS
 
 _WIDEST_BUFFERED_ON_A2 = 12224  # Approximate: the exact width is not published.
 _NARROWEST_ON_310P = 32
+# Before ascend950, the first scales are widened from float16, and their zero points from int8.
+_BEFORE_WIDENING = list(itertools.product(("float32", "float16"), ("int32", "int8")))
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
@@ -37,8 +41,8 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     ACLNN.dtype(x, soc.floats if is_950 else soc.half_floats)
     for tensor in filter(None, (args.x2, gamma, args.beta)):
         ACLNN.same_dtype(tensor, x)
-    for scales, zero_points in pairs:
-        _check_pair_dtypes(soc, x, scales, zero_points)
+    _check_pair_dtypes(soc, x, *pairs[0], is_widened=True)
+    _check_pair_dtypes(soc, x, *pairs[1], is_widened=False)
     ACLNN.one_of("dst_type", dtype, ("int8", *FP8, HIFLOAT8) if is_950 else ["int8"])
     _check_shapes(soc, args)
 
@@ -79,8 +83,11 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     return Recipe(results, kernel, launch("AddRmsNormQuant", *inputs, outputs=3))
 
 
-def _check_pair_dtypes(soc: Soc, x: Spec, scales: Spec | None, zero_points: Spec | None) -> None:
-    allowed = [("float32", "int32")] if x.dtype == "float16" else [(x.dtype, x.dtype)]
+def _check_pair_dtypes(
+    soc: Soc, x: Spec, scales: Spec | None, zero_points: Spec | None, *, is_widened: bool
+) -> None:
+    of_float16 = _BEFORE_WIDENING if is_widened else [("float32", "int32")]
+    allowed = of_float16 if x.dtype == "float16" else [(x.dtype, x.dtype)]
     if soc.arch == Arch.ASCEND950:
         allowed = [(x.dtype, x.dtype), ("float32", "float32")]
         allowed += [("float32", "int32")] * (x.dtype != "float32")
@@ -139,12 +146,12 @@ def add_rms_norm_quant(
       x1: float16 or bfloat16. ascend950 also takes float32.
       x2: like `x1`.
       gamma: shaped like the axes to normalise, which are the last ones. So are all that follow.
-      scales1: float32 for float16 input, and bfloat16 for bfloat16. ascend950 takes float32 or the
-        input's dtype.
-      zero_points1: int32 with float32 scales, and otherwise like the scales. ascend950 also takes
-        float32 with float32 scales, and only that for float32 input.
+      scales1: of the input's dtype, or float32. Only ascend950 takes float32 for bfloat16 input.
+      zero_points1: int32 or int8 for float16 input, and bfloat16 for bfloat16. On ascend950 they
+        are like the scales, or else int32 beside float32 scales and a 16-bit input.
       beta: of the input's dtype.
-      scales2: for `y2`. Without them `y2` is undefined on a chip, and unscaled here.
+      scales2: for `y2`. Without them `y2` is undefined on a chip, and unscaled here. Before
+        ascend950, float16 input needs float32 scales and int32 zero points in this pair.
       zero_points2: likewise.
       axis: must be -1.
       epsilon: added to the mean square.

@@ -97,7 +97,6 @@ def _check_mode_and_x(soc: Soc, args: Arguments) -> None:
         naming = "Name what its bytes hold in `x_dtype`" if HIFLOAT8 in copied else ""
         if held not in copied:
             ACLNN.dtype(x, copied, remedy=naming if x.dtype == "uint8" else "")
-    if number != modes.DYNAMIC_INT4:
         ACLNN.one_of("x_dtype", args.x_dtype, [None, held], f"for an `x` of {held}")
     if number == modes.MXFP4:
         TILING.multiple(x, -1, 2, "to pack FP4", PAD_WITH_ZEROS)

@@ -34,6 +34,8 @@ def test_meta_tensors_get_the_plans_shapes(name):
             arguments[key] = jax.tree.map(on_meta, value)
         elif operator.parameters[key].kind == Kind.DTYPE and value is not None:
             arguments[key] = TORCH_NPU_BASE + resolve_dtype(value).acl_code
+    if name == "grouped_matmul_swiglu_quant":
+        arguments["weight"] = torch_npu.npu_format_cast(arguments["weight"], 29)
     results = pytree.tree_leaves(getattr(torch_npu, f"npu_{name}")(**arguments))
     assert repr(results) == repr([on_meta(each) for each in jax.tree.leaves(plan.outputs)])
 

@@ -141,6 +141,8 @@ def check_options(arch: Arch, form: Form, layout: Layout, args: Arguments) -> No
 
     if args.act_type:
         raise not_implemented("an activation (`act_type`)")
+    if form.name == W4A8 and (args.tuning_config or ())[1:2] == (1,):
+        raise not_implemented(f"the weight layout that `tuning_config[1]` = 1 selects for {W4A8}")
     takes_pairs = form.name in (*_OF_INT8, W8A8_FLOAT, BLOCKS, MX)
     if args.group_list_type == ListType.EXPERTS_AND_SIZES and not takes_pairs:
         raise not_implemented(f"`group_list_type` 2 for {form.name}")

@@ -6,6 +6,7 @@ import math
 from jax_ascend.calling import Arguments
 from jax_ascend.core.checks import ACLNN, TORCH
 from jax_ascend.core.soc import Arch
+from jax_ascend.ops.matmul import strides
 from jax_ascend.ops.matmul.grouped import rules
 from jax_ascend.ops.matmul.operands import Matrix, require_extent
 
@@ -98,12 +99,12 @@ def check_lists(layout: Layout, args: Arguments, tables: list[str]) -> None:
 
 
 def check_tuning(args: Arguments) -> None:
-    rows = sum(math.prod(x.shape[:-1]) for x in args.x)
+    rows = max(math.prod(x.shape[:-1]) for x in args.x)
     expected = args.tuning_config[0] if args.tuning_config else 0
     ACLNN.require(
         0 <= expected <= rows,
         f"`tuning_config` expects {expected} rows for each expert, but must expect 0 to {rows}",
-        "Leave it out, which changes no result",
+        "Pass 0 as its first entry, which changes no result",
     )
 
 
@@ -123,12 +124,11 @@ def pair_operands(
                 "array, or the `Tensor` that `format_cast` makes of it."
             )
         ACLNN.rank(spec, rank, rank, when, remedy)
-        weight = Matrix.weight(spec, dtypes[1], x)
+        weight = Matrix.weight(spec, dtypes[1], x, ACLNN)
         if layout != Layout.ALONG_K:
             rules.check_depth(x, weight)
         if arch != Arch.ASCEND950:
-            require_extent("K", weight.rows)
-            require_extent("N", weight.columns)
+            _check_inner_extents(layout, x, weight)
         if arch == Arch.ASCEND310P:
             ACLNN.multiple(spec, -1, 16, remedy="Pad N with zeros, and drop those results")
         pairs.append((x, weight))
@@ -139,6 +139,15 @@ def pair_operands(
         "Pass `group_type=-1` and `split_item=0` to get a result for each",
     )
     return pairs
+
+
+def _check_inner_extents(layout: Layout, x: Matrix, weight: Matrix) -> None:
+    """Only the axis that is innermost in memory has a limit. Along K, a chip has `x` transposed."""
+    extents = {"M": x.rows, "K": weight.rows, "N": weight.columns}
+    of_x = "M" if layout == Layout.ALONG_K else "K"
+    of_weight = "K" if strides.is_transposed(weight.spec) else "N"
+    for axis in (of_x, of_weight):
+        require_extent(axis, extents[axis])
 
 
 def _split_remedy(args: Arguments) -> str:

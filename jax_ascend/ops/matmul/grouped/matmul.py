@@ -1,5 +1,7 @@
 """`grouped_matmul`."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +30,7 @@ from jax_ascend.kernels import grouped
 from jax_ascend.kernels.matmul import Sum, Weight
 from jax_ascend.numerics.variation import PRODUCT_SUM
 from jax_ascend.ops.matmul.forms import FROM_310P, Form
-from jax_ascend.ops.matmul.grouped import forms, layouts, rules
+from jax_ascend.ops.matmul.grouped import forms, layouts, rules, storage
 from jax_ascend.ops.matmul.grouped.layouts import Layout
 from jax_ascend.ops.matmul.grouped.scales import Part, check_scales
 from jax_ascend.ops.matmul.scale_words import as_words
@@ -44,26 +46,29 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     layout = layouts.choose_layout(arch, args)
     dtypes = forms.operand_dtypes(arch, args)
     form = forms.choose_form(arch, dtypes, args)
+    scale_name = None if form.name == forms.SUMS else forms.scale_argument(dtypes)
+    tables: _Tables = scale_name, "offset" if args.offset else "antiquant_offset", "bias"
+    layouts.check_lists(layout, args, [name for name in tables if name and getattr(args, name)])
     forms.check_options(arch, form, layout, args)
     pairs = layouts.pair_operands(arch, layout, args, dtypes)
     layouts.check_counts(arch, layout, args, is_quantised=form.name != forms.FLOAT)
 
-    scale_name = None if form.name == forms.SUMS else forms.scale_argument(dtypes)
-    tables: _Tables = scale_name, "offset" if args.offset else "antiquant_offset", "bias"
-    layouts.check_lists(layout, args, [name for name in tables if name and getattr(args, name)])
     output, parts = args.output_dtype or dtypes[0], []
     for index, (x, weight) in enumerate(pairs):
         scale, offset, bias = _items(args, tables, index)
         row_scale = args.per_token_scale and args.per_token_scale[0]
         parts.append(Part(x, weight, row_scale, scale and as_words(scale), offset, bias))
         check_scales(arch, form, output, parts[-1])
+        storage.check_formats(arch, layout, output, parts[-1])
     layouts.check_tuning(args)
 
     if form.sum == Sum.RUNNING:  # The bias only makes up for splitting the rows, as A2 does.
         tables = *tables[:2], None
-    if layout in (Layout.JOINED, Layout.SEPARATE):
-        return _one_by_one(form, layout, output, parts, tables, args)
-    return _in_groups(form, layout, output, parts, tables, args)
+    build = _one_by_one if layout in (Layout.JOINED, Layout.SEPARATE) else _in_groups
+    return dataclasses.replace(
+        build(form, layout, output, parts, tables, args),
+        torch_checks=functools.partial(storage.check_strides, form, layout, parts),
+    )
 
 
 def _items(arguments: Arguments, tables: _Tables, index: int) -> list[Any]:
@@ -114,8 +119,8 @@ def _in_groups(
             [y.behind(PRODUCT_SUM)], along_k if x.columns else None, args, cuts.domains()
         )
 
-    storage, read = rules.common_storage([part.weight for part in parts])
-    product = form.product(x.dense, storage, output, parts[0].group_size)
+    stored, read = rules.common_storage([part.weight for part in parts])
+    product = form.product(x.dense, stored, output, parts[0].group_size)
     list_type, notes = args.group_list_type, list[str]()
     if form.sum == Sum.SPLIT_RUNNING and list_type != grouped.ListType.SIZES:
         list_type = grouped.ListType.SIZES
@@ -202,7 +207,8 @@ def grouped_matmul(
       group_list_type: whether an entry is a group's end (0), its size (1), or its expert and
         size (2).
       act_type: 0. Activations are not implemented.
-      tuning_config: the expected rows of an expert. It changes no value.
+      tuning_config: first the expected rows of an expert, which changes no value. For int8 by
+        int4, a second entry of 1 selects another layout of the weight, which is not implemented.
       output_dtype: by default that of `x`.
       x_dtype: what a uint8 `x` holds, unless it is a `Tensor` that knows. So too the other three.
       soc: the chip.

@@ -7,7 +7,7 @@ import jax
 
 from jax_ascend.calling import Arguments
 from jax_ascend.calling.domains import Domain, group_ends, group_sizes
-from jax_ascend.core.checks import ACLNN, TORCH, Shape
+from jax_ascend.core.checks import ACLNN, TORCH, Shape, Stage
 from jax_ascend.core.dtypes import E2M1, count_dtype
 from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.grouped import Groups, ListType
@@ -71,10 +71,12 @@ def check_group_list(
     )
 
 
-def require_length(name: str, tensors: Sequence[Spec] | None, length: int, remedy: str) -> None:
+def require_length(
+    name: str, tensors: Sequence[Spec] | None, length: int, remedy: str, stage: Stage = ACLNN
+) -> None:
     """Checks a list of tensors, if it is given."""
     count = length if tensors is None else len(tensors)
-    TORCH.require(
+    stage.require(
         count == length, f"`{name}` holds {count} tensors, but must hold {length}", remedy
     )
 
@@ -130,6 +132,16 @@ def require_packed_along(weight: Matrix, axis: str, form: str) -> None:
         f"{axis} for {form}",
         f"Unpack it with `formats.unpack`, and pack it again along {axis}",
     )
+
+
+def require_nz(weights: Sequence[Matrix], form: str) -> None:
+    """For torch tensors. In JAX a plain array stands for such a weight."""
+    for weight in weights:
+        ACLNN.require(
+            weight.is_nz,
+            f"`{weight.spec.name}` is in {weight.spec.format}, but must be in NZ for {form}",
+            "Cast it with `npu_format_cast(weight, 29)`, before taking any transposed view",
+        )
 
 
 def check_mx_scales(x: Matrix, row_scale: Spec, weight: Matrix, scale: Spec) -> None:

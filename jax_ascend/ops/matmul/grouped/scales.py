@@ -1,8 +1,9 @@
 """The shapes that each form of `grouped_matmul` needs of its scales, offsets and bias."""
 
 import dataclasses
+from typing import NamedTuple
 
-from jax_ascend.core.checks import ACLNN, TILING, either
+from jax_ascend.core.checks import ACLNN, TILING, Shape, either
 from jax_ascend.core.soc import Arch
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling.rows import ceil_div
@@ -15,6 +16,25 @@ from jax_ascend.ops.matmul.operands import Matrix, require_shape
 
 _W4A8_SLICE, _W4A8_MAX_DEPTH = 256, 18432
 _GROUP_SIZES_ON_950 = (32, 64, 128, 256)
+_FP4_STEP = 64  # It divides K and N where only the weight is FP4.
+
+
+class _W4A8Rules(NamedTuple):
+    """What int8 by int4 needs. `row_scale_axes` lists what may follow M in `per_token_scale`."""
+
+    row_scale_axes: tuple[Shape, ...]
+    takes_only_whole_slices: bool = False
+    limits_depth: bool = True
+    depth_step: int = 1
+
+
+# By chip, and by whether there is an `offset`.
+_W4A8_RULES = {
+    (Arch.A2, False): _W4A8Rules(((), (1,)), depth_step=64),
+    (Arch.A2, True): _W4A8Rules(((1,),), depth_step=64),
+    (Arch.ASCEND950, False): _W4A8Rules(((),), takes_only_whole_slices=True),
+    (Arch.ASCEND950, True): _W4A8Rules(((),), limits_depth=False),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +89,7 @@ def check_scales(arch: Arch, form: Form, output: str, part: Part) -> None:
             _check_blocks(part, scale, row_scale)
         else:
             if form.name == forms.MX_W4A8:
-                rules.require_packed_along(part.weight, "K", form.name)
+                _check_fp4_beside_wider(part.weight, "K", form.name)
             rules.check_mx_scales(part.x, row_scale, part.weight, scale)
     if part.bias:
         require_shape(part.bias, part.per_column, meaning=PER_COLUMN)
@@ -115,10 +135,15 @@ def _check_integer_weight(arch: Arch, part: Part, scale: Spec) -> None:
 def _check_fp4_weight(part: Part, scale: Spec) -> None:
     when = f"for {forms.FP4_WEIGHT}"
     ACLNN.dtype(part.weight.spec, [F], when, "Pack its values with `convert_weight_to_int4pack`")
-    rules.require_packed_along(part.weight, "N", forms.FP4_WEIGHT)
-    ACLNN.multiple(part.x.spec, -1, MX_BLOCK, when, "Pad K with zeros in both operands")
+    _check_fp4_beside_wider(part.weight, "N", forms.FP4_WEIGHT)
     meaning = f"a row of N scales for each {MX_BLOCK} of K, not in pairs"
     require_shape(scale, part.per_slice(part.weight.rows // MX_BLOCK), meaning=meaning)
+
+
+def _check_fp4_beside_wider(weight: Matrix, packed_axis: str, form: str) -> None:
+    rules.require_packed_along(weight, packed_axis, form)
+    remedy = "Pad that axis with zeros in each tensor that has it"
+    weight.require_multiples(_FP4_STEP, _FP4_STEP, f"for {form}", remedy)
 
 
 def _check_blocks(part: Part, scale: Spec, row_scale: Spec) -> None:
@@ -135,9 +160,8 @@ def _check_w4a8(arch: Arch, output: str, part: Part, scale: Spec, row_scale: Spe
     rules.require_packed_along(part.weight, "N", forms.W4A8)
     meaning = f"one row of N values for each expert, or one for each {_W4A8_SLICE} of K"
     require_shape(scale, part.per_slice(slices), meaning=meaning)
-    if slices != 1 and slices * _W4A8_SLICE != depth:
-        raise forms.not_implemented(f"int8 by int4 with {slices} rows of scales for K = {depth}")
-    require_shape(row_scale, (rows,), *[(rows, 1)] * (arch == Arch.A2), meaning=PER_ROW)
+    needs = _W4A8_RULES[arch, bool(part.offset)]
+    require_shape(row_scale, *[(rows, *axes) for axes in needs.row_scale_axes], meaning=PER_ROW)
     rules.require_w4a8_bias("bias", part.bias)
     if part.offset:
         ACLNN.dtype(part.offset, [F])
@@ -149,7 +173,18 @@ def _check_w4a8(arch: Arch, output: str, part: Part, scale: Spec, row_scale: Spe
         )
         remedy = "Pass float16, and convert the result"
         ACLNN.one_of("output_dtype", output, [H], "with `offset`", remedy)
-    rules.require_depth(depth, _W4A8_MAX_DEPTH, forms.W4A8)
-    if arch == Arch.A2:
-        remedy = "Pad K with zeros in both operands"
-        TILING.multiple(part.x.spec, -1, 64, f"for {forms.W4A8}", remedy)
+    if slices * _W4A8_SLICE != depth:
+        ACLNN.require(
+            not needs.takes_only_whole_slices,
+            f"`scale` has {slices} rows for each expert and K is {depth}, but without an `offset` "
+            f"this chip needs a row for each {_W4A8_SLICE} of K",
+            "Give it those rows, or pass one row with an `offset` of zeros and a float16 result",
+        )
+        if slices != 1:
+            raise forms.not_implemented(
+                f"{forms.W4A8} with {slices} rows of scales for K = {depth}"
+            )
+    if needs.limits_depth:
+        rules.require_depth(depth, _W4A8_MAX_DEPTH, forms.W4A8)
+    remedy = "Pad K with zeros in both operands"
+    TILING.multiple(part.x.spec, -1, needs.depth_step, f"for {forms.W4A8}", remedy)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import jax
 
-from jax_ascend.core.checks import ACLNN, TORCH
+from jax_ascend.core.checks import ACLNN
 from jax_ascend.core.dtypes import E2M1, E8M0, FP8, HIFLOAT8
 from jax_ascend.core.soc import Arch
 from jax_ascend.core.spec import Spec
@@ -27,7 +27,7 @@ from jax_ascend.ops.matmul.forms import (
 )
 from jax_ascend.ops.matmul.grouped import rules
 from jax_ascend.ops.matmul.grouped.rules import PER_COLUMN, PER_ROW
-from jax_ascend.ops.matmul.operands import MAX_EXTENT, Matrix, require_shape
+from jax_ascend.ops.matmul.operands import MAX_EXTENT, Matrix, require_not_nz, require_shape
 
 W8A8, W4A8, W4A4 = "int8 by int8", "int8 by int4", "int4 by int4"
 FLOAT8, MX = "8-bit floats", "MX operands"
@@ -79,6 +79,7 @@ def check_operands(
     arch: Arch, form: Form, x: Spec, weights: Sequence[Spec], dtypes: tuple[str, str]
 ) -> Operands:
     ACLNN.rank(x, 2, 2)
+    require_not_nz(x)
     rows, first, matrices = Matrix(x, dtypes[0]), weights[0], []
     rank = 2 if form.name == MX and (len(weights) > 1 or first.rank == 2) else 3
     for spec in weights:
@@ -88,7 +89,7 @@ def check_operands(
         else:
             remedy = "Pass one `[E, K, N]`, a stack of every expert's matrix"
             ACLNN.rank(spec, rank, rank, remedy=remedy)
-            matrices.append(Matrix.weight(spec, dtypes[1], rows))
+            matrices.append(Matrix.weight(spec, dtypes[1], rows, ACLNN))
         ACLNN.same_shape(spec, first)
     rules.check_depth(rows, matrices[0])
     operands = Operands(rows, matrices)
@@ -156,7 +157,7 @@ class _NzBytes(Matrix):
         remedy = "Pass the plain `[E, K, N]`, or what `format_cast` makes of it"
         when = "since rank 5 means NZ bytes"
         ACLNN.shape(stored, (count, strips, bands, rows, words), when=when, remedy=remedy)
-        TORCH.require(
+        ACLNN.require(
             bands * rows == x.columns,
             f"`x` has K = {x.columns}, but the NZ bytes of `{stored.name}` hold K = {bands * rows}",
             remedy,

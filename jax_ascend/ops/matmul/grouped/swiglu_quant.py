@@ -1,5 +1,7 @@
 """`grouped_matmul_swiglu_quant`, the first version."""
 
+import functools
+
 import jax
 
 from jax_ascend.calling import (
@@ -45,8 +47,9 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     gated = Gated(form, operands, ListType.ENDS, F, ROUNDING_TWICE)
     offset = Result(Spec.new((), F), Role.OFFSET).defined_if(False)
     results = gated.results() | {"offset": offset}
+    in_torch = functools.partial(rules.require_nz, operands.weights, "this operator")
     if args.x.is_empty or args.group_list.is_empty:
-        return Recipe(results)
+        return Recipe(results, torch_checks=in_torch)
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array]:
         bias = arrays.bias if form.name == forms.W4A8 else None
@@ -55,7 +58,9 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     inputs = args.x, args.weight, args.group_list, scale, args.x_scale
     steps = launch("GroupedMatmulSwigluQuant", *inputs, outputs=2)
     domains = gated.grouping.domains(scale)
-    return Recipe(results, kernel, steps, as_stored=("weight",), domains=domains)
+    return Recipe(
+        results, kernel, steps, as_stored=("weight",), domains=domains, torch_checks=in_torch
+    )
 
 
 @operator(

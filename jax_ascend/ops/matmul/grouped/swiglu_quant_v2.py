@@ -1,6 +1,7 @@
 """`grouped_matmul_swiglu_quant_v2`."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -18,7 +19,7 @@ from jax_ascend.calling import (
     operator,
 )
 from jax_ascend.core.checks import ACLNN, TORCH
-from jax_ascend.core.dtypes import E1M2, E2M1, E4M3, HIFLOAT8, dtype_name
+from jax_ascend.core.dtypes import E1M2, E2M1, E4M3, E8M0, FP4, HIFLOAT8, dtype_name
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.matmul import Weight
@@ -26,7 +27,7 @@ from jax_ascend.kernels.mx import MxQuantizer
 from jax_ascend.kernels.row_scalings import PeakScaling
 from jax_ascend.kernels.scaling import Target
 from jax_ascend.numerics.codecs import CODECS
-from jax_ascend.ops.matmul.forms import FROM_A2, B, F, Form, H, Mix, find_form
+from jax_ascend.ops.matmul.forms import FROM_A2, ON_A2, B, F, Form, H, Mix, find_form
 from jax_ascend.ops.matmul.grouped import rules
 from jax_ascend.ops.matmul.grouped import swiglu_forms as forms
 from jax_ascend.ops.matmul.grouped.swiglu_results import ROUNDING_TWICE, Gated
@@ -49,7 +50,8 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     arch, codes = soc.arch, args.quant_dtype or "int8"
     TORCH.require(args.weight, "`weight` is an empty list", "Skip the call")
     remedy = "Pass one for each tensor of `weight`"
-    rules.require_length("weight_scale", args.weight_scale, len(args.weight), remedy)
+    rules.require_length("weight_scale", args.weight_scale, len(args.weight), remedy, TORCH)
+    _check_dtype_arguments(args)
     ACLNN.available(arch in FROM_A2)
     if arch == Arch.ASCEND950:
         _check_in_torch_on_950(args)
@@ -62,7 +64,9 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     mix = Mix(dtypes, row_scale, codes, logical_dtype(scales[0], args.weight_scale_dtype), None)
     form = find_form(forms.SECOND_VERSION, arch, mix, _NAMES)
     if form.name != forms.MX:
-        rules.require_length("weight", args.weight, 1, "Stack the experts, and their scales too")
+        rules.require_length(
+            "weight", args.weight, 1, "Stack the experts, and their scales too", TORCH
+        )
 
     operands = forms.check_operands(arch, form, args.x, args.weight, dtypes)
     if arch == Arch.A2:
@@ -78,8 +82,9 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
 
     working = B if form.name == forms.MX else _WORKING_DTYPES.get(args.dequant_dtype, F)
     gated = Gated(form, operands, list_type, working, _quantizer(form, codes))
+    in_torch = functools.partial(_check_format_in_torch, arch, form, operands)
     if args.x.is_empty or args.group_list.is_empty:
-        return Recipe(gated.results())
+        return Recipe(gated.results(), torch_checks=in_torch)
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array]:
         bias = arrays.weight_assist_matrix[0] if form.name == forms.W4A8 else None
@@ -89,7 +94,35 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     inputs = args.x, *args.weight, *scales, args.x_scale, args.group_list
     steps = launch("GroupedMatmulSwigluQuantV2", *inputs, outputs=2)
     domains = gated.grouping.domains(scales[0], args.x_scale)
-    return Recipe(gated.results(), kernel, steps, as_stored=("weight",), domains=domains)
+    return Recipe(
+        gated.results(),
+        kernel,
+        steps,
+        as_stored=("weight",),
+        domains=domains,
+        torch_checks=in_torch,
+    )
+
+
+def _check_dtype_arguments(args: Arguments) -> None:
+    """Each may name only a type that torch lacks, and so not even its tensor's own."""
+    of_operands = dict.fromkeys(("x_dtype", "weight_dtype"), (*FP4, HIFLOAT8))
+    of_scales = dict.fromkeys(("weight_scale_dtype", "x_scale_dtype"), (E8M0,))
+    for name, allowed in (of_operands | of_scales).items():
+        if named := getattr(args, name):
+            TORCH.one_of(name, named, allowed, remedy="Leave it out, unless its tensor is uint8")
+    TORCH.require(
+        bool(args.x_dtype) == bool(args.weight_dtype),
+        "only one of `x_dtype` and `weight_dtype` is given",
+        "Pass both",
+    )
+
+
+def _check_format_in_torch(arch: Arch, form: Form, operands: forms.Operands) -> None:
+    if not operands.is_stacked:
+        rules.require_nz(operands.weights, "a list of weights")
+    elif form.name == forms.W8A8 and arch in ON_A2:
+        rules.require_nz(operands.weights, form.name)
 
 
 def _quantizer(form: Form, dtype: str) -> PeakScaling | MxQuantizer:
@@ -104,7 +137,7 @@ def _quantizer(form: Form, dtype: str) -> PeakScaling | MxQuantizer:
 
 def _check_on_a2(form: Form, operands: forms.Operands, scale: Spec, args: Arguments) -> None:
     when, assist = f"for {form.name}", args.weight_assist_matrix
-    rules.require_length("weight_assist_matrix", assist, 1, "Stack them")
+    rules.require_length("weight_assist_matrix", assist, 1, "Stack them", TORCH)
     rules.require_absent(args, ["bias"], "on this chip")
     ACLNN.one_of("quant_mode", args.quant_mode, [0])
     if args.dequant_dtype not in (_ZERO, None):
@@ -139,15 +172,6 @@ def _check_in_torch_on_950(args: Arguments) -> None:
         raise _not_implemented("E1M2")
     if x.dtype == E4M3 and (E2M1 in (weight.dtype, args.weight_dtype) or weight.dtype == F):
         raise _not_implemented("FP8 by FP4")
-    for name in ("x_dtype", "weight_dtype"):
-        if getattr(args, name):
-            remedy = "Leave both dtype arguments out, unless the operands are uint8"
-            TORCH.one_of(name, getattr(args, name), (E2M1, HIFLOAT8), remedy=remedy)
-    TORCH.require(
-        bool(args.x_dtype) == bool(args.weight_dtype),
-        "only one of `x_dtype` and `weight_dtype` is given",
-        "Pass both",
-    )
     if weight.rank == 5:
         raise _not_implemented("on this chip, a weight given as NZ bytes")
 
