@@ -21,24 +21,25 @@ lint: $(VENV)/.has-dev
 	$(BIN)/mypy
 
 docs: $(VENV)/.has-test
-	$(BIN)/python -m validation.support_table
-	$(BIN)/python -m validation.api_reference
+	$(BIN)/python -m validation.docs.support_table
+	$(BIN)/python -m validation.docs.api_reference
 	PYTHONPATH=. $(BIN)/python tests/test_public_api.py
 
 check-all: $(VENV)/.has-dev $(NEWEST_VENV)/.has-test $(GPU_VENV)/.has-gpu-count
 	$(BIN)/python $(PYTEST) -m slow
 	$(NEWEST_VENV)/bin/python $(PYTEST)
-	$(BIN)/python -m validation.run_notebooks
-	$(BIN)/python -m validation.real_tensors
+	$(BIN)/python -m validation.docs.run_notebooks
+	$(BIN)/python -m validation.suites.real_tensors
+	$(BIN)/python -m validation.suites.planted_faults
 	$(BIN)/python -m validation.benchmark --quick
 	$(NEWEST_VENV)/bin/python -m validation.benchmark --quick
-	$(GPU_VENV)/bin/python -m validation.gpu_count
+	$(GPU_VENV)/bin/python -m validation.suites.gpu_count
 ifdef CASES
 	$(BIN)/python -m validation.conformance $(CASES) --mode bare
-	$(BIN)/python -m validation.standin_conformance $(CASES)
+	$(BIN)/python -m validation.suites.standin_conformance $(CASES)
 endif
 ifdef CHECKPOINTS
-	$(BIN)/python -m validation.checkpoints $(CHECKPOINTS)
+	$(BIN)/python -m validation.suites.checkpoints $(CHECKPOINTS)
 endif
 
 benchmark: $(VENV)/.has-peers $(NEWEST_VENV)/.has-test

@@ -12,7 +12,7 @@ import numpy as np
 import jax_ascend as ja
 from jax_ascend.calling import OPERATORS
 from validation import oracle
-from validation.matching import mismatch
+from validation.harness.matching import mismatch
 
 ROOT = Path(__file__).parent.parent
 BF16, F16, F32 = ml_dtypes.bfloat16, np.float16, np.float32

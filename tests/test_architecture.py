@@ -5,7 +5,7 @@ from support import ROOT, finish, start_python
 
 import jax_ascend
 from jax_ascend.calling import OPERATORS
-from validation import api_reference, doc_examples, support_table
+from validation.docs import api_reference, doc_examples, support_table
 
 # Each may import only from those before it. The tools come last.
 LAYERS = ["core", "numerics", "kernels", "calling", "ops", "formats", "nn", "extras", "files"]
@@ -67,12 +67,12 @@ print(jax.device_count())
 
 def test_the_table_of_operators_is_current():
     if support_table.current_page() != support_table.PAGE.read_text("utf-8"):
-        pytest.fail("Run `python -m validation.support_table`.")
+        pytest.fail("Run `python -m validation.docs.support_table`.")
 
 
 def test_the_api_reference_is_current():
     if api_reference.current_page() != api_reference.PAGE.read_text("utf-8"):
-        pytest.fail("Run `python -m validation.api_reference`.")
+        pytest.fail("Run `python -m validation.docs.api_reference`.")
 
 
 def test_no_operator_imports_another():

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from validation import conformance
-from validation.matching import mismatch
+from validation.harness import runner
+from validation.harness.matching import mismatch
 
 X = np.float32([1, 2, 3, 4])
 ROLLED = np.float32([4, 1, 2, 3])
@@ -62,7 +63,7 @@ def package(monkeypatch):
     stand_in = types.SimpleNamespace(
         AclnnError=AclnnError, Tensor=type("Tensor", (), {}), roll=roll, plan=plan, calls=[]
     )
-    monkeypatch.setattr(conformance, "ja", stand_in)
+    monkeypatch.setattr(runner, "ja", stand_in)
     return stand_in
 
 
@@ -211,7 +212,7 @@ def test_an_operator_may_have_a_second_file(tmp_path, run):
     assert run("--mode", "oracle", "--op", "roll")[1].endswith("2 passed, 0 failed\n")
 
 
-@pytest.mark.parametrize("mode", conformance.MODES)
+@pytest.mark.parametrize("mode", runner.MODES)
 def test_an_absent_operator_is_named_and_does_not_fail(tmp_path, run, package, mode):
     del package.roll
     write_roll_case(tmp_path)
@@ -221,7 +222,7 @@ def test_an_absent_operator_is_named_and_does_not_fail(tmp_path, run, package, m
 
 
 def test_an_operator_that_only_the_oracle_lacks_fails(tmp_path, run, monkeypatch):
-    monkeypatch.delattr(conformance.oracle, "roll")
+    monkeypatch.delattr(runner.oracle, "roll")
     write_roll_case(tmp_path)
     exit_code, report = run("--mode", "oracle")
     assert exit_code == 1
@@ -258,8 +259,8 @@ def test_tiling_fields_are_compared_for_the_plan_and_each_core(tmp_path, run, mo
         return tiling
 
     soc = dataclasses.make_dataclass("Soc", ["vector_cores"])(64)
-    monkeypatch.setattr(conformance, "resolve_soc", lambda _: soc)
-    monkeypatch.setattr(conformance, "tile_dynamic_quant", tile_dynamic_quant)
+    monkeypatch.setattr(runner, "resolve_soc", lambda _: soc)
+    monkeypatch.setattr(runner, "tile_dynamic_quant", tile_dynamic_quant)
 
     good = {
         "id": "good",

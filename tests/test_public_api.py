@@ -11,7 +11,7 @@ import jax
 import jax_ascend
 from jax_ascend import cli
 from jax_ascend.core import tiling
-from validation.api_reference import MODULES, signature
+from validation.docs.api_reference import MODULES, signature
 
 # Those that the manual shows.
 TILING_METHODS = {

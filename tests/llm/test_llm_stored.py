@@ -18,8 +18,8 @@ from tiny_checkpoints import MIXTURE, change_json, write_checkpoint, write_tenso
 
 import jax_ascend as ja
 from jax_ascend import llm
-from validation import checkpoints
-from validation.checkpoints import LAYER_TOLERANCE, relative_error
+from validation.suites import checkpoints
+from validation.suites.checkpoints import LAYER_TOLERANCE, relative_error
 
 ONE_LAYER = {"num_hidden_layers": 1, "vocab_size": 64}
 QKV = ("q_proj", "k_proj", "v_proj")

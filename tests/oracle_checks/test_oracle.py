@@ -28,7 +28,7 @@ def all_codes(name):
 
 def test_oracle_imports_neither_jax_nor_the_package():
     script = (
-        "import sys, validation.oracle, validation.cases;"
+        "import sys, validation.oracle, validation.harness.cases;"
         "assert not {'jax', 'jax_ascend'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 from validation import oracle
-from validation.matching import mismatch
+from validation.harness.matching import mismatch
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 A2 = "ascend910b"

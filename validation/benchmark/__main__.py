@@ -10,7 +10,7 @@ from pathlib import Path
 
 from validation.benchmark import page, record
 from validation.benchmark.section import Row, Section, Settings, sections
-from validation.markdown import DOCS
+from validation.docs.markdown import DOCS
 
 # Without these, glibc hands each large result fresh pages, and the faults swamp the work.
 _KEEP_PAGES = {

@@ -6,7 +6,7 @@ from pathlib import Path
 from jax_ascend.core.display import table
 from validation.benchmark.record import Record
 from validation.benchmark.section import FLOOR, OURS, Row, label, sections
-from validation.markdown import fill
+from validation.docs.markdown import fill
 
 _RATIOS = ("× floor", "gain", "% of")
 

@@ -1,9 +1,9 @@
 """One entry for each operator. The generic tests and the support table read nothing else.
 
 To add an operator, put its `Entry` in the `ENTRIES` list of any module in this folder, and run
-`python -m validation.support_table`. Calls are written as keyword arguments. A tensor is written
-as a dtype and a shape, and gets seeded values when it is run; write a NumPy array where the values
-matter, as for indices. A list of either is a tensor list.
+`python -m validation.docs.support_table`. Calls are written as keyword arguments. A tensor is
+written as a dtype and a shape, and gets seeded values when it is run; write a NumPy array where the
+values matter, as for indices. A list of either is a tensor list.
 
     def _samples(rows, width):
         x = bf16(rows, width)

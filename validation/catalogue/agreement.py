@@ -10,7 +10,7 @@ import numpy as np
 from jax_ascend.core.storage_formats import TILED_FORMATS
 from validation.catalogue.entry import Entry, Results
 from validation.catalogue.notation import Arguments, is_wrapped
-from validation.matching import Rule, mismatch
+from validation.harness.matching import Rule, mismatch
 
 _REORDERED_SUM = {"rtol": 1e-6, "atol": 0}
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax_ascend.calling import OPERATORS
 from validation.catalogue.drawing import Draw
 from validation.catalogue.notation import HALVES, Arguments, sides
-from validation.matching import Rule
+from validation.harness.matching import Rule
 
 Results = dict[str, Any]  # By name: a NumPy array, or a list of them.
 

@@ -32,7 +32,7 @@ from validation.catalogue.notation import (
     typed,
 )
 from validation.catalogue.quant_mx import random_mx_options
-from validation.matching import Rule
+from validation.harness.matching import Rule
 from validation.oracle.dtypes import dtype_name
 
 _X, _FLOAT32_MAX = bf16(4, 64), float(np.finfo(np.float32).max)

@@ -27,7 +27,7 @@ from validation.catalogue.notation import (
     or_in_nz,
     typed,
 )
-from validation.matching import Rule
+from validation.harness.matching import Rule
 
 Forms = Mapping[str, Callable[[Sizes], Arguments]]
 

@@ -30,7 +30,7 @@ from validation.catalogue.notation import (
     tensor,
     typed,
 )
-from validation.matching import Rule
+from validation.harness.matching import Rule
 
 
 def _samples(rows: int, width: int) -> list[Sample]:

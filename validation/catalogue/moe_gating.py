@@ -21,7 +21,7 @@ from validation.catalogue.notation import (
     tensor,
     typed,
 )
-from validation.matching import Rule
+from validation.harness.matching import Rule
 
 
 def last_bits(arguments: Arguments, name: str, want: np.ndarray) -> Rule:

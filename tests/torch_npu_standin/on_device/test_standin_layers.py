@@ -9,8 +9,8 @@ import torch_npu
 
 import jax_ascend as ja
 from jax_ascend.torch_npu import install
-from validation import standin_conformance
-from validation.standin_conformance import to_numpy
+from validation.suites import standin_conformance
+from validation.suites.standin_conformance import to_numpy
 
 MX_OPTIONS = {
     "scale_dtype": torch_npu.float8_e8m0fnu,

@@ -1,6 +1,6 @@
 """Compares `evaluate` with transformers, whose linear layers are fake-quantised for the purpose.
 
-    python -m validation.model_peers [MODEL] [--text FILE] [--max-tokens N]
+    python -m validation.suites.model_peers [MODEL] [--text FILE] [--max-tokens N]
 
 Needs the `peers` extra. Exits with 1 when a perplexity is further from its peer's than its bound.
 """

@@ -1,6 +1,6 @@
 """Takes real weights through `jax-ascend run`, and compares the files with the oracle.
 
-    python -m validation.real_tensors
+    python -m validation.suites.real_tensors
 
 It needs the `llm` extra, and downloads SmolLM2-135M (270 MB) from the Hugging Face Hub.
 """

@@ -17,7 +17,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from validation.markdown import DOCS
+from validation.docs.markdown import DOCS
 
 _BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 _COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
@@ -66,7 +66,7 @@ def main() -> int:
         print(f"{pages[0].name}: {run_page(pages[0].resolve())} examples ran")
         return 0
     # A process for each page, since one of them installs the torch stand-in for good.
-    command = [sys.executable, "-m", "validation.doc_examples"]
+    command = [sys.executable, "-m", "validation.docs.doc_examples"]
     failed = sum(subprocess.run([*command, str(page)]).returncode != 0 for page in pages)
     print(f"{len(pages) - failed} passed, {failed} failed")
     return int(failed > 0)

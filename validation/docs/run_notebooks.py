@@ -16,7 +16,7 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
 
-_FOLDER = Path(__file__).resolve().parents[1] / "notebooks"
+_FOLDER = Path(__file__).resolve().parents[2] / "notebooks"
 _SECONDS_PER_CELL = 900
 _METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": NATIVE_KERNEL_NAME},

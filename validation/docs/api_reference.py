@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from validation.markdown import DOCS
+from validation.docs.markdown import DOCS
 
 PAGE = DOCS / "api.md"
 MODULES = ["", ".formats", ".nn", ".files", ".comparison", ".llm", ".plots", ".torch_npu"]
@@ -60,7 +60,7 @@ def _members(value: Any) -> Iterator[str]:
 def current_page() -> str:
     parts = [
         "# API reference",
-        "`python -m validation.api_reference` writes this from the docstrings.",
+        "`python -m validation.docs.api_reference` writes this from the docstrings.",
     ]
     described: list[Any] = []
     for suffix in MODULES:

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from validation.matching import Rule
+from validation.harness.matching import Rule
 from validation.oracle import logical_values
 from validation.oracle.dtypes import Array, numpy_dtype
 

@@ -1,6 +1,6 @@
 """Runs a sample of torch's own operator database on the stand-in's device, against the CPU.
 
-    python -m validation.standin_op_db [--samples N] [--op NAME ...]
+    python -m validation.suites.standin_op_db [--samples N] [--op NAME ...]
 
 It needs `pip install expecttest`. Each call runs plainly, in place and with `out=`, and in float32
 backwards too. The device must give the CPU's bytes and strides, or refuse by name. A call that
@@ -114,7 +114,7 @@ def _verdicts(info: Any, count: int) -> Iterator[tuple[str, str]]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
-        prog="python -m validation.standin_op_db",
+        prog="python -m validation.suites.standin_op_db",
         description=__doc__,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

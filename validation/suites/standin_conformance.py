@@ -1,6 +1,6 @@
 """Runs a folder's value cases through the torch_npu stand-in.
 
-    python -m validation.standin_conformance FOLDER [--op NAME ...]
+    python -m validation.suites.standin_conformance FOLDER [--op NAME ...]
 
 Arguments are npu tensors with the case's strides and format, and the call is the one that torch
 code would make. Cases that torch cannot express, in whole or in part, are listed with the reason.
@@ -19,9 +19,9 @@ from jax_ascend.calling import OPERATORS, Kind
 from jax_ascend.core.dtypes import DTYPES, FP4, TORCH_NPU_BASE, dtype_name
 from jax_ascend.core.storage_formats import FORMAT_CODES, TILED_FORMATS, format_name, storage_shape
 from jax_ascend.torch_npu import install
-from validation.cases import Case, CaseTensor, load_cases
-from validation.conformance import Outcome, format_report, outputs_mismatch
-from validation.matching import mismatch
+from validation.harness.cases import Case, CaseTensor, load_cases
+from validation.harness.matching import mismatch
+from validation.harness.runner import Outcome, format_report, outputs_mismatch
 from validation.oracle import logical_values
 from validation.oracle.chips import generation
 from validation.oracle.dtypes import Array, numpy_dtype
@@ -206,7 +206,7 @@ def _format_cast_mismatch(case: Case, x: Any, code: int) -> str | None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
-        prog="python -m validation.standin_conformance",
+        prog="python -m validation.suites.standin_conformance",
         description=__doc__,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

@@ -9,7 +9,7 @@ from jax_ascend.core.soc import FAMILIES
 from validation.catalogue import entries
 from validation.catalogue.entry import Entry, Probe
 from validation.catalogue.notation import is_wrapped
-from validation.markdown import DOCS, fill
+from validation.docs.markdown import DOCS, fill
 
 PAGE = DOCS / "operators.md"
 _ABBREVIATIONS = {HIFLOAT8: "hif8", "float": "f", "uint": "u", "int": "i", "complex": "c"}

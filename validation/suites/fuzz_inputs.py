@@ -1,6 +1,6 @@
 """Mutation fuzzing of the file readers and the command line, on files made here.
 
-    python -m validation.fuzz_inputs [--seconds 60] [--seed 0] [--only files|commands]
+    python -m validation.suites.fuzz_inputs [--seconds 60] [--seed 0] [--only files|commands]
 
 A case passes if it works, or if jax_ascend itself refuses it, promptly and under a memory cap.
 An error from inside another library is a finding. `--seed S --case N` repeats one case.

@@ -98,7 +98,9 @@ def _cases() -> Iterator[Case]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m validation.gpu_count", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m validation.suites.gpu_count", description=__doc__
+    )
     parser.add_argument("--only", default="", metavar="PATTERN", help="names to compile")
     pattern = parser.parse_args().only
     cases = [case for case in _cases() if re.search(pattern, case.name)]

@@ -1,6 +1,6 @@
 """Runs sample checkpoints against the `expected.npz` that each folder holds.
 
-    python -m validation.checkpoints FOLDER [NAME ...]
+    python -m validation.suites.checkpoints FOLDER [NAME ...]
 
 The file has `tokens`, the `logits` that they should give and a `tolerance`, and may have inputs
 `x.<layer>` with their outputs `y.<layer>`. Errors are relative RMS. Exits with 1 on any miss.

@@ -1,0 +1,1 @@
+"""What generates the manual's pages, or runs their examples."""

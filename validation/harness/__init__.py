@@ -1,0 +1,1 @@
+"""Reading conformance cases, running them, and matching results."""

@@ -1,0 +1,1 @@
+"""Checks that are too slow or too heavy for `make test`."""
