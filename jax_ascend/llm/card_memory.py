@@ -1,7 +1,6 @@
 """The bytes of weights on one card, and whether they fit its memory."""
 
 import collections
-import dataclasses
 from collections.abc import Iterator
 
 import jax.numpy as jnp
@@ -75,7 +74,7 @@ def report(
 
 def _way_out(blueprint: Blueprint, split: Split, size: int, memory: int) -> str:
     room, advice = _NEARLY_FULL * memory, "Use more cards, or fewer bits"
-    for wider in _wider_splits(split):
+    for wider in _wider_splits(split, blueprint.config.mixture is not None):
         could_fit = size * split.all_cards <= room * wider.all_cards and wider.suits(blueprint)
         if could_fit and (own := weight_bytes(blueprint, wider)) and own <= room:
             copies = f" --dp {wider.copies}" * (wider.copies > 1)
@@ -85,12 +84,11 @@ def _way_out(blueprint: Blueprint, split: Split, size: int, memory: int) -> str:
     return f"{advice}. If your cards have more memory, say so with --memory."
 
 
-def _wider_splits(split: Split) -> Iterator[Split]:
-    """Doubles the cards again and again, and tries each way to use them."""
+def _wider_splits(split: Split, has_experts: bool) -> Iterator[Split]:
+    """Doubles the cards again and again. Experts stay whole, as slices soon get too narrow."""
     factor = 2
     while split.all_cards * factor <= limits.CARDS:
-        more_cards = dataclasses.replace(split, cards=split.cards * factor)
-        yield more_cards
-        yield dataclasses.replace(more_cards, expert_parallel=True)
-        yield Split(split.cards, True, split.copies * factor)
+        yield Split(split.cards * factor, has_experts, split.copies)
+        if has_experts:
+            yield Split(split.cards, True, split.copies * factor)
         factor *= 2

@@ -37,6 +37,7 @@ class HubRepository(Repository):
         self._paths: dict[str, Path] = {}
         self._headers: dict[str, Index] = {}
         self._absent: set[str] = set()
+        self._disconnected = False
 
     @property
     def is_listed(self) -> bool:
@@ -53,6 +54,10 @@ class HubRepository(Repository):
             return filename in self._listing
         if filename in self._absent:
             return False
+        if self._disconnected and not (self._folder() / filename).is_file():
+            # The library would spend a long time on retries for each file.
+            self.out_of_reach[filename] = self._failure(filename, "no connection", None)
+            return filename in self._headers
         is_header_enough = self._headers_only and filename.endswith(safetensors_file.SUFFIX)
         try:
             (self._header if is_header_enough else self._fetch)(filename)
@@ -61,6 +66,7 @@ class HubRepository(Repository):
                 raise
             if error.status != HTTPStatus.NOT_FOUND:
                 self.out_of_reach[filename] = error
+            self._disconnected |= error.status is None
             self._absent.add(filename)
         return filename not in self._absent
 
@@ -113,13 +119,16 @@ class HubRepository(Repository):
             words = "" if credentials else masked(str(error).strip().partition("\n")[0])
             reason = f"HTTP status {status}" if status else words or _first_cause(error)
         # Out here the client's error, which holds the address, is not chained to this one.
+        raise self._failure(wanted, reason, status)
+
+    def _failure(self, wanted: str, reason: str, status: int | None) -> HubError:
         failure = HubError(
             f"{self.name} is no folder, and the Hub did not give its {wanted} ({reason}). Check "
             "the name, the revision and the connection, and try again. For a gated model, run "
             "`hf auth login`."
         )
         failure.status = status
-        raise failure
+        return failure
 
 
 def open_repository(

@@ -1,10 +1,12 @@
 """One chip's verdict on a model: its labels, its operators' checks, and its memory."""
 
+import dataclasses
+
 from jax_ascend.core.errors import AclnnError
 from jax_ascend.core.soc import Soc
 from jax_ascend.llm import card_memory, layouts, serving
 from jax_ascend.llm.blueprint import UNLABELLED, Blueprint, Part, Parts
-from jax_ascend.llm.config import EXPERT_MLP
+from jax_ascend.llm.config import EXPERT_MLP, Config
 from jax_ascend.llm.layouts import Layout
 from jax_ascend.llm.problems import Problems
 from jax_ascend.llm.splitting import Split
@@ -51,7 +53,9 @@ def judge(stored: Blueprint, split: Split, chip: Soc, memory: int, file_bytes: i
         if isinstance(refused.error, NotImplementedError):
             warnings.add(f"This was not checked: {reason}", _TRY_IT, refused.layers)
         else:
-            problems.add(reason, _way_out(traced, refused, split, chip), refused.layers)
+            problems.add(
+                reason, _way_out(traced, loaded.config, refused, split, chip), refused.layers
+            )
     whole = Blueprint(loaded.config, dtype, card.with_layouts(served).parts)
     size = card_memory.weight_bytes(whole, split)
     at_least = size or file_bytes // split.all_cards
@@ -102,24 +106,30 @@ def _reason(error: Exception) -> str:
     return f"{str(error).partition('. ')[0]}{status}."
 
 
-def _way_out(blueprint: Blueprint, refused: Refused, split: Split, chip: Soc) -> str:
+def _way_out(blueprint: Blueprint, whole: Config, refused: Refused, split: Split, chip: Soc) -> str:
+    """`blueprint` has the sizes on one card, and `whole` those before the split."""
     parts = [part for _, key, own in blueprint if key == refused.key for part in own]
     quantised = [part for part in parts if part.layout.scheme.quantises]
     if not quantised:
         return "Choose another chip."
+    if refused.key in EXPERT_MLP and not split.expert_parallel and split.all_cards > 1:
+        with_whole_experts = dataclasses.replace(split, expert_parallel=True).on_card(whole)
+        if _passes(dataclasses.replace(blueprint, config=with_whole_experts), refused, chip):
+            return "Use --expert-parallel."
     if any(part.layout.scheme.scale_dtype == "float16" for part in quantised):
         return (
             "vllm-ascend rounds these scales to float16. Use --dtype bfloat16, or quantise a "
             "bfloat16 copy of the model."
         )
-    if any(part.has_bias for part in quantised) and _runs_without_bias(blueprint, refused, chip):
+    bare = blueprint.with_parts(lambda _, __, own: tuple(Part(p.layout, False) for p in own))
+    if any(part.has_bias for part in quantised) and _passes(bare, refused, chip):
         return (
             "vllm-ascend passes the bias in this form. Use another label for these layers, or none."
         )
-    fewer_cards = ", or use fewer cards" if split.cards > 1 else ""
+    fewer_cards = ", or use fewer cards" if split.all_cards > 1 else ""
     return f"Use another label for these layers, or none{fewer_cards}."
 
 
-def _runs_without_bias(blueprint: Blueprint, refused: Refused, chip: Soc) -> bool:
-    bare = blueprint.with_parts(lambda _, __, parts: tuple(Part(p.layout, False) for p in parts))
-    return all(own.key != refused.key for own in refused_steps(bare, chip.name, _TOKEN_COUNTS))
+def _passes(changed: Blueprint, refused: Refused, chip: Soc) -> bool:
+    """Whether a change to the model lets the step that was refused through."""
+    return all(own.key != refused.key for own in refused_steps(changed, chip.name, _TOKEN_COUNTS))

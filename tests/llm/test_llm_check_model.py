@@ -76,6 +76,7 @@ def test_a_float16_scale_is_refused_except_on_ascend310p(tmp_path):
     assert "`scale` is float16" in problem.reason
     assert "bfloat16 copy" in problem.way_out
     assert len(problem.layers) == 2 * 3
+    assert verdict(tmp_path, A2, dtype="bfloat16").starts
 
 
 @pytest.mark.parametrize(
@@ -223,6 +224,8 @@ def test_data_parallel_cards_share_the_experts_and_nothing_else(tmp_path):
     write_config(tmp_path, **DEEPSEEK_V3)
     options = {"scheme": "w8a8", "expert_parallel": True}
     assert verdict(tmp_path, A2, tp=2, dp=128, **options).starts
+    (too_narrow,) = verdict(tmp_path, A2, tp=2, dp=128, scheme="w8a8").problems
+    assert too_narrow.way_out == "Use --expert-parallel."
     size = verdict(tmp_path, A2, dp=32, **options).weight_bytes_per_card
     assert size == pytest.approx(40e9, 0.02)
     write_config(tmp_path, **EXPERTS)
@@ -235,7 +238,7 @@ def test_the_weights_must_fit_a_card(tmp_path):
     write_config(tmp_path, **QWEN3_235B)
     (problem,) = verdict(tmp_path, A2, scheme="bf16", tp=8).problems
     assert "59.0 GB on a card, which is more than the 57.6 GB of memory" in problem.reason
-    assert problem.way_out.startswith("Use --tp 16,")
+    assert problem.way_out.startswith("Use --tp 16 --expert-parallel,")
     roomy = verdict(tmp_path, A2, scheme="bf16", tp=16)
     assert roomy.problems == roomy.warnings == ()
     assert not verdict(tmp_path, "Ascend910B3", scheme="bf16", tp=8).starts
