@@ -109,7 +109,7 @@ class HubRepository(Repository):
         return self._headers[filename]
 
     def _ask(self, wanted: str, request: Callable[..., Any], *arguments: str) -> Any:
-        credentials = credentials_in(self._hub.constants.ENDPOINT)
+        credentials = credentials_in(extras.require("huggingface_hub.constants", "llm").ENDPOINT)
         try:
             with masking_logs(credentials):
                 return request(self.name, *arguments, **self._revision)

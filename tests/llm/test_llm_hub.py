@@ -15,6 +15,7 @@ from tiny_checkpoints import change_json, write_checkpoint
 from jax_ascend import llm
 
 library = pytest.importorskip("huggingface_hub")
+constants = pytest.importorskip("huggingface_hub.constants")
 NAME, SMALL = "someone/tiny", {"num_hidden_layers": 1, "vocab_size": 2000}
 
 
@@ -59,16 +60,16 @@ def hub(tmp_path, tmp_path_factory, monkeypatch):
     def connect(credentials=""):
         endpoint = f"http://{credentials}127.0.0.1:{server.server_port}"
         template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(library.constants, "ENDPOINT", endpoint)
-        monkeypatch.setattr(library.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(library.list_repo_files.__self__, "endpoint", endpoint)
 
     connect()
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(library.constants, "HF_HUB_CACHE", str(tmp_path_factory.mktemp("cache")))
-    monkeypatch.setattr(library.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     for switch in ("IMPLICIT_TOKEN", "TELEMETRY"):
-        monkeypatch.setattr(library.constants, f"HF_HUB_DISABLE_{switch}", True)
+        monkeypatch.setattr(constants, f"HF_HUB_DISABLE_{switch}", True)
     server.hub = types.SimpleNamespace(
         folder=tmp_path,
         floats=write_checkpoint(tmp_path, **SMALL),
@@ -76,7 +77,7 @@ def hub(tmp_path, tmp_path_factory, monkeypatch):
         statuses={},
         downloads=[],
         connect=connect,
-        go_offline=lambda: monkeypatch.setattr(library.constants, "HF_HUB_OFFLINE", True),
+        go_offline=lambda: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True),
     )
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server.hub
