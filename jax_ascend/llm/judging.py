@@ -46,9 +46,7 @@ def judge(stored: Blueprint, split: Split, chip: Soc, memory: int, file_bytes: i
         return serving.as_served(layout, dtype, chip)
 
     traced = card.with_parts(traceable).with_layouts(served)
-    with like_a_server(True):
-        refusals = refused_steps(traced, chip.name, _TOKEN_COUNTS)
-    for refused in refusals:
+    for refused in _refusals(traced, chip):
         reason = _reason(refused.error)
         if isinstance(refused.error, NotImplementedError):
             warnings.add(f"This was not checked: {reason}", _TRY_IT, refused.layers)
@@ -96,6 +94,11 @@ def _misfits(card: Blueprint, split: Split) -> set[tuple[int, str]]:
     return found
 
 
+def _refusals(card: Blueprint, chip: Soc) -> list[Refused]:
+    with like_a_server(True):
+        return refused_steps(card, chip.name, _TOKEN_COUNTS)
+
+
 def _run_with(key: str) -> tuple[str, ...]:
     return EXPERT_MLP if key in EXPERT_MLP else (key,)
 
@@ -132,4 +135,4 @@ def _way_out(blueprint: Blueprint, whole: Config, refused: Refused, split: Split
 
 def _passes(changed: Blueprint, refused: Refused, chip: Soc) -> bool:
     """Whether a change to the model lets the step that was refused through."""
-    return all(own.key != refused.key for own in refused_steps(changed, chip.name, _TOKEN_COUNTS))
+    return all(own.key != refused.key for own in _refusals(changed, chip))

@@ -191,6 +191,21 @@ def test_both_sides_of_each_rule_for_splitting(changes, scheme, good, bad, reaso
             assert verdict(tmp_path, soc, scheme=scheme, tp=bad, expert_parallel=True).starts
 
 
+@pytest.mark.parametrize(("scheme", "multiple"), [("w8a8", 32), ("w4a8", 64)])
+def test_experts_in_nz_need_whole_tiles_on_a2(scheme, multiple, tmp_path):
+    write_config(tmp_path, **MIXTURE, hidden_size=3 * multiple)
+    assert verdict(tmp_path, A2, scheme=scheme).starts
+    write_config(tmp_path, **MIXTURE, hidden_size=5 * multiple // 2)
+    assert_finds(verdict(tmp_path, A2, scheme=scheme).problems, f"multiple of {multiple}")
+
+
+def test_the_advice_on_a_bias_that_nz_refuses(tmp_path):
+    write_config(tmp_path)
+    (problem,) = verdict(tmp_path, scheme="w8a16").problems
+    assert "passes the bias in this form" in problem.way_out
+    assert verdict(tmp_path, scheme="w8a16", dtype="float16").starts
+
+
 def test_operators_see_the_split_shapes(tmp_path):
     write_config(tmp_path, intermediate_size=2**16)
     (problem,) = verdict(tmp_path, A2, scheme="w8a16", skip="self_attn,up_proj").problems
