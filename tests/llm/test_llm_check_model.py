@@ -94,6 +94,14 @@ def test_routed_experts(methods, reason, tmp_path):
     assert_finds(verdict(tmp_path, A2).problems, *[reason] if reason else [])
 
 
+def test_experts_must_fill_the_tiles_of_nz(tmp_path):
+    write_config(tmp_path, **MIXTURE, hidden_size=96)
+    assert verdict(tmp_path, A2, scheme="w8a8").starts
+    assert_finds(verdict(tmp_path, A2, scheme="w4a8").problems, "must be a multiple of 64")
+    write_config(tmp_path, **MIXTURE, hidden_size=80)
+    assert_finds(verdict(tmp_path, A2, scheme="w8a8").problems, "must be a multiple of 32")
+
+
 def test_mistakes_in_the_files(tmp_path):
     tensors = quantise(tmp_path, write_checkpoint(tmp_path, **SMALL), {"": "W8A8"}).tensors
     config, description = tmp_path / "config.json", tmp_path / DESCRIPTION

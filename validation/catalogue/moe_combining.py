@@ -74,12 +74,13 @@ def _finalize(
 
 def _finalize_samples(rows: int, width: int) -> list[Sample]:
     def sample(name: str, dtype: str, leading: tuple[int, ...], **options: Any) -> Sample:
+        experts = leading[0] if len(leading) == 2 else 5
         call = _finalize(
             tensor(dtype, *leading, width),
             indices_below(2 * rows, 2 * rows),
-            indices_below(5, rows, 2),
+            indices_below(experts, rows, 2),
             skip1=tensor(dtype, rows, width),
-            bias=tensor(dtype, 5, width),
+            bias=tensor(dtype, experts, width),
             scales=tensor(dtype, rows, 2),
         )
         return Sample(name, **call | options, rows=Rows.MIXED, slow=bool(name))
@@ -93,14 +94,14 @@ def _finalize_samples(rows: int, width: int) -> list[Sample]:
 def _random_finalize(draw: Draw) -> Arguments:
     (tokens, *_, width), picks = draw.shape(), draw.choice([1, 2, 3, 0])
     dtype, mode = draw.choice(FLOATS), draw.choice(range(4))
-    skip = draw.maybe(tensor(dtype, tokens, width))
+    skip, experts = draw.maybe(tensor(dtype, tokens, width)), max(tokens, 1) if mode % 2 else 4
     return _finalize(
         tensor(dtype, *((tokens, picks) if mode % 2 else (tokens * picks,)), width),
         indices_below(tokens * picks, tokens * picks),
-        indices_below(4, tokens, picks),
+        indices_below(experts, tokens, picks),
         skip1=skip,
         skip2=draw.maybe(skip),
-        bias=draw.maybe(tensor(dtype, 4, width)),
+        bias=draw.maybe(tensor(dtype, experts, width)),
         scales=None if picks == 1 else tensor(draw.choice([dtype, "float32"]), tokens, picks),
         drop_pad_mode=mode,
     )

@@ -87,8 +87,7 @@ def _needs_nz(case: Case) -> bool:
     given = _by_name(case)
     x, weight = (jax.tree.leaves(given[name])[0] for name in ("x", "weight"))
     if case.op == "grouped_matmul":
-        scales = given.get("antiquant_scale")
-        return bool(scales) and scales[0].dtype.itemsize == 1
+        return any(scale.dtype.itemsize == 1 for scale in given.get("antiquant_scale") or ())
     if case.op == "grouped_matmul_swiglu_quant":
         return len(weight.shape) == 3
     is_w8a8_on_a2 = x.dtype == weight.dtype == np.int8 and generation(case.soc) != "950"
