@@ -43,9 +43,15 @@ def _pairs(config: Config, layer: int) -> Iterator[tuple[Channels, Channels]]:
 def _cancel(first: np.ndarray, second: np.ndarray) -> bool:
     """Smoothing's factors undo each other. A wrong scale, or rounding, has no such partner."""
     is_usable = (first > 0) & (second > 0) & np.isfinite(first + second)
-    logs = np.log(first[is_usable]), np.log(second[is_usable])
-    moved, left = min(map(np.linalg.norm, logs)), np.linalg.norm(np.add(*logs))
-    return bool(moved > _LEAST_SMOOTHING * np.sqrt(is_usable.sum()) and left < moved / 2)
+    if not is_usable.any():
+        return False
+    logs = np.log([first[is_usable], second[is_usable]])
+    # About their means, the factors cancel even if one layer's scales are all wrong as well.
+    for own in (logs, logs - logs.mean(1, keepdims=True)):
+        moved, left = np.sqrt((own**2).mean(1)).min(), np.sqrt((own.sum(0) ** 2).mean())
+        if moved > _LEAST_SMOOTHING and left < moved / 2:
+            return True
+    return False
 
 
 def _gains(reference: Model, model: Model, layer: int, channels: Channels) -> np.ndarray:

@@ -226,6 +226,7 @@ def test_smoothing_between_linear_layers_is_told_from_a_wrong_scale(
 
     assert obstacle({}) is None
     assert obstacle(scaled) is None
+    assert obstacle(scaled | {names[1]: 2 * partner[names[1]]}) is not None
     assert all(word in obstacle(scaled | partner) for word in ("smoothing", first, second))
 
 
