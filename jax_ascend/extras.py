@@ -3,6 +3,8 @@
 import importlib
 from types import ModuleType
 
+from jax_ascend.core.errors import MissingExtraError
+
 
 def require(module: str, extra: str) -> ModuleType:
     """Imports `module`, or says how to install the `extra` that brings it."""
@@ -11,7 +13,7 @@ def require(module: str, extra: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if error.name != module.partition(".")[0]:
             raise
-        raise ModuleNotFoundError(
+        raise MissingExtraError(
             f"This needs {error.name}, from jax_ascend's `{extra}` extra. In a checkout of the "
             f'project, run: pip install ".[{extra}]"',
             name=error.name,

@@ -22,6 +22,7 @@ import numpy as np
 from jax_ascend.calling import Operand
 from jax_ascend.calling.sealing import refuse_fast_math
 from jax_ascend.core.dtypes import DTYPES, E8M0, DTypeLike, dtype_name
+from jax_ascend.core.errors import UserTypeError, UserValueError
 from jax_ascend.core.spec import native_order
 from jax_ascend.core.tensor import Tensor, unwrapped
 from jax_ascend.kernels import mx_scales
@@ -46,7 +47,7 @@ def encode(x: Operand[Any], dtype: DTypeLike, *, round_mode: str | None = None) 
     name = _narrow_type("encode", dtype)
     modes = CODECS[name].round_modes
     if round_mode is not None and round_mode not in modes:
-        raise ValueError(
+        raise UserValueError(
             f"encode: `round_mode` is {round_mode!r}, but {name} takes {', '.join(modes)}."
         )
     values = _array("encode", "x", x, ("float32", "bfloat16", "float16"))
@@ -57,7 +58,7 @@ def decode(codes: Operand[Any], dtype: DTypeLike) -> jax.Array:
     """The float32 values of codes, one per element. `unpack` packed storage first."""
     name = _narrow_type("decode", dtype)
     if isinstance(codes, Tensor) and DTYPES[name].per_word > 1 and str(codes.dtype) == name:
-        raise TypeError(f"decode: `codes` is packed {name}. Pass it through `unpack` first.")
+        raise UserTypeError(f"decode: `codes` is packed {name}. Pass it through `unpack` first.")
     return _decode(_codes("decode", codes, name), name)
 
 
@@ -69,7 +70,7 @@ def pack(codes: Operand[Any], dtype: DTypeLike) -> jax.Array:
     name = _narrow_type("pack", dtype)
     array, per_word = _codes("pack", codes, name), DTYPES[name].per_word
     if per_word > 1 and (array.ndim == 0 or array.shape[-1] % per_word):
-        raise ValueError(
+        raise UserValueError(
             f"pack: `codes` has shape {list(array.shape)}, but {name} needs a last axis that is "
             f"a multiple of {per_word}. Pad it."
         )
@@ -84,7 +85,9 @@ def unpack(storage: Operand[Any], dtype: DTypeLike = None) -> jax.Array:
     words = {DTYPES[name].storage.name, *([E8M0] if name == E8M0 else [])}
     array = _array("unpack", "storage", storage, words)
     if DTYPES[name].per_word > 1 and array.ndim == 0:
-        raise ValueError("unpack: `storage` has rank 0, so no axis to unpack. Reshape it to [1].")
+        raise UserValueError(
+            "unpack: `storage` has rank 0, so no axis to unpack. Reshape it to [1]."
+        )
     return _unpack(array, name)
 
 
@@ -103,12 +106,12 @@ def flatten_scales(paired: Operand[Any], axis: int = -1, *, blocks: int | None =
     """Undoes `pair_scales`. `axis` is that of the elements. `blocks` drops the spare slot."""
     codes = _scale_codes("flatten_scales", "paired", paired)
     if codes.ndim < 2 or codes.shape[-1] != 2:
-        raise ValueError(
+        raise UserValueError(
             f"flatten_scales: `paired` has shape {list(codes.shape)}, but must be [..., pairs, 2]."
         )
     axis = np.lib.array_utils.normalize_axis_index(axis, codes.ndim - 1)
     if blocks is not None and (blocks + 1) // 2 != codes.shape[axis]:
-        raise ValueError(
+        raise UserValueError(
             f"flatten_scales: `blocks` is {blocks}, which does not fill {codes.shape[axis]} pairs."
         )
     return jax.lax.slice_in_dim(mx_scales.flatten_scales(codes, axis), 0, blocks, axis=axis)
@@ -147,7 +150,9 @@ def _low_bits(codes: jax.Array, name: str) -> jax.Array:
 def _narrow_type(function: str, dtype: DTypeLike) -> str:
     name = dtype_name(dtype)
     if name not in _NARROW:
-        raise ValueError(f"{function}: `dtype` is {name}, but must be one of {', '.join(_NARROW)}.")
+        raise UserValueError(
+            f"{function}: `dtype` is {name}, but must be one of {', '.join(_NARROW)}."
+        )
     return name
 
 
@@ -158,7 +163,7 @@ def _codes(function: str, codes: Operand[Any], name: str) -> jax.Array:
         # Most likely packed storage, whose high nibbles would be dropped.
         low, high = np.min(np.asarray(array)), np.max(np.asarray(array))
         if low < -8 or high > 15:
-            raise ValueError(
+            raise UserValueError(
                 f"{function}: `codes` runs from {low} to {high}, but {name} has 4 bits. "
                 "If it is packed storage, pass it through `unpack`."
             )
@@ -175,7 +180,7 @@ def _array(function: str, argument: str, value: Operand[Any], dtypes: Collection
     is_array = isinstance(array, jax.Array | np.ndarray | np.generic)
     given = array.dtype.name if is_array else type(array).__name__
     if not is_array or given not in dtypes:
-        raise TypeError(
+        raise UserTypeError(
             f"{function}: `{argument}` must be an array of {' or '.join(dtypes)}, but is {given}. "
             "Convert it first."
         )

@@ -16,6 +16,7 @@ from jax_ascend.calling.recipe import Kernel, Recipe
 from jax_ascend.calling.results import Result, flattened
 from jax_ascend.calling.sealing import refuse_fast_math, sealed
 from jax_ascend.core.dtypes import is_64_bit
+from jax_ascend.core.errors import UserTypeError
 from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec, unshared
@@ -199,7 +200,7 @@ class Call:
             return [self._storage(name, item) for item in value]
         value = value.storage if type(value) is Tensor else unwrapped(value)
         if type(value) is jax.ShapeDtypeStruct:
-            raise TypeError(
+            raise UserTypeError(
                 f"{self.name}: `{name}` has a shape but no data. Pass an array, or use "
                 f"`plan({self.name}, ...)` to check the call without running it."
             )

@@ -6,6 +6,8 @@ from typing import Any
 import jax
 from jax.custom_derivatives import SymbolicZero
 
+from jax_ascend.core.errors import UnimplementedError
+
 Function = Callable[[Any], Any]  # From one pytree of arrays to another.
 
 
@@ -37,7 +39,7 @@ def without_gradient(name: str, kernel: Function) -> Function:
     """Makes `jax.grad` raise. Bit operations would otherwise give a silent zero."""
 
     def backward(*_: Any) -> Any:
-        raise NotImplementedError(
+        raise UnimplementedError(
             f"{name} has no gradient. Wrap its inputs in `jax.lax.stop_gradient`, use "
             "`nn.fake_quantize` or `nn.linear`, which pass gradients straight through, or give it "
             "a rule with `jax.custom_vjp`."

@@ -12,6 +12,7 @@ from jax_ascend.calling.call import Call
 from jax_ascend.calling.parameters import Arguments, Parameter, require_static, specs_in
 from jax_ascend.calling.recipe import Recipe
 from jax_ascend.core.checks import NULL, TORCH, Refusal
+from jax_ascend.core.errors import UserTypeError, UserValueError
 from jax_ascend.core.soc import DEFAULT_SOC, FAMILIES, Soc, ambient_soc, resolve_soc
 from jax_ascend.core.spec import Spec
 
@@ -80,7 +81,7 @@ class Operator:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError as error:
             names = ", ".join(self.signature.parameters)
-            raise TypeError(f"{self.name}: {error}. Its arguments are {names}.") from None
+            raise UserTypeError(f"{self.name}: {error}. Its arguments are {names}.") from None
         bound.apply_defaults()
         return bound.arguments
 
@@ -118,7 +119,7 @@ class Operator:
             raise refusal.error(f"{self.name} on {soc.name}", accepting) from None
         except jax.errors.InconclusiveDimensionOperation:
             shapes = ", ".join(f"`{spec.name}` has shape {spec.shape}" for spec in specs)
-            raise TypeError(
+            raise UserTypeError(
                 f"{self.name}: {shapes}, but the checks and the tiling need concrete sizes. "
                 "Export the call once for each shape."
             ) from None
@@ -219,7 +220,7 @@ def find_operator(op: Callable[..., Any] | str) -> Operator:
         names = (known.name, f"npu_{known.name}", *known.aclnn_names)
         if op is known.function or (isinstance(op, str) and op in names):
             return known
-    raise (ValueError if isinstance(op, str) else TypeError)(
+    raise (UserValueError if isinstance(op, str) else UserTypeError)(
         f"`op` is {op!r}, but must be one of jax_ascend's operators: "
         f"{', '.join(sorted(OPERATORS))}."
     )

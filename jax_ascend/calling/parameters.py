@@ -13,6 +13,7 @@ import numpy as np
 
 from jax_ascend.calling import annotations
 from jax_ascend.core.dtypes import dtype_name
+from jax_ascend.core.errors import UnimplementedError, UserTypeError
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.storage_formats import format_name
 from jax_ascend.core.tensor import Tensor, unwrapped
@@ -116,7 +117,7 @@ class Parameter:
         if self.is_static:
             require_static(op, self.name, value)
         if self.has_list_form and isinstance(value, list | tuple):
-            raise NotImplementedError(
+            raise UnimplementedError(
                 f"{op}: a Python list as `{self.name}` is not implemented. Pass an int64 array."
             )
         try:
@@ -128,7 +129,7 @@ class Parameter:
             return _PARSERS[self.kind](value)
         except (TypeError, OverflowError):
             given = f"{value!r:.60}" if self.is_static else _type_text(value)
-            raise TypeError(
+            raise UserTypeError(
                 f"{op}: `{self.name}` must be {self.kind.value}, but is {given}."
             ) from None
 
@@ -142,7 +143,7 @@ def specs_in(described: Any) -> list[Spec]:
 def require_static(op: str, name: str, value: Any) -> None:
     items = value if isinstance(value, list | tuple) else [value]
     if any(isinstance(item, jax.core.Tracer) for item in items):
-        raise TypeError(
+        raise UserTypeError(
             f"{op}: `{name}` is traced, but the checks need its value. Close over it, or pass "
             f"`static_argnames={name!r}` to `jax.jit`."
         )

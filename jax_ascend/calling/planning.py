@@ -10,6 +10,7 @@ from jax_ascend.calling.call import Call
 from jax_ascend.calling.operators import Operator, find_operator
 from jax_ascend.calling.parameters import Kind
 from jax_ascend.core.display import html_table, type_text
+from jax_ascend.core.errors import UserTypeError
 from jax_ascend.core.tiling import Tiling
 
 
@@ -51,14 +52,16 @@ class Plan:
         try:
             given = operator.signature.bind_partial(*args, **kwargs).arguments
         except TypeError as error:
-            raise TypeError(f"plan of {self.op}: {error}.") from None
+            raise UserTypeError(f"plan of {self.op}: {error}.") from None
         if "soc" in given:
-            raise TypeError(f"plan of {self.op}: `soc` is fixed as {self.soc}. Make another plan.")
+            raise UserTypeError(
+                f"plan of {self.op}: `soc` is fixed as {self.soc}. Make another plan."
+            )
         for name, value in given.items():
             parameter = operator.parameters[name]
             planned, now = (parameter.describe(self.op, v) for v in (self._arguments[name], value))
             if planned != now and parameter.kind != Kind.SCALAR:
-                raise TypeError(
+                raise UserTypeError(
                     f"plan of {self.op}: `{name}` was planned as {_brief(self._arguments[name])}, "
                     f"but is {_brief(value)}. Make another plan for it."
                 )

@@ -13,6 +13,7 @@ from jax_ascend.cli.options import add_call_arguments, read_call, with_device_ty
 from jax_ascend.cli.plot_file import PlotFile, add_plot_argument
 from jax_ascend.comparison import compare
 from jax_ascend.comparison.standards import EDITIONS, LATEST_EDITION
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.files.sources import Source, split_source
 
@@ -72,7 +73,7 @@ def _read_dumps(call: Call, texts: Sequence[str]) -> tuple[dict[str, Any], list[
         name, equals, source = text.partition("=")
         if equals and name.isidentifier() and not os.path.exists(split_source(text)[0]):
             if name not in call.results:
-                raise ValueError(f"--actual names {name!r}, but {known}.")
+                raise UserValueError(f"--actual names {name!r}, but {known}.")
             found = Source.find(source)
             given, path = {name: _dump(found)}, found.path
         elif _holds_results(text, call):
@@ -81,9 +82,9 @@ def _read_dumps(call: Call, texts: Sequence[str]) -> tuple[dict[str, Any], list[
             found = Source.find(text)
             given, path = {position: _dump(found)}, found.path
         else:
-            raise ValueError(f"--actual {text} is one file too many: {known}.")
+            raise UserValueError(f"--actual {text} is one file too many: {known}.")
         if twice := [name for name in given if name in dumps]:
-            raise ValueError(
+            raise UserValueError(
                 f"--actual gives `{twice[0]}` twice. Name each file's result, as in "
                 f"{[*call.results][-1]}=FILE."
             )

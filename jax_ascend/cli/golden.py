@@ -14,6 +14,7 @@ from jax_ascend.calling.results import flattened
 from jax_ascend.cli.drawing import drawn
 from jax_ascend.cli.options import add_call_arguments, read_call, with_device_types
 from jax_ascend.core.display import printable, table
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.files.atomic import write_together
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @with_device_types
 def run(arguments: argparse.Namespace) -> int:
     if arguments.seed < 0:
-        raise ValueError(f"--seed is {arguments.seed}, but must not be negative.")
+        raise UserValueError(f"--seed is {arguments.seed}, but must not be negative.")
     operator, args, kwargs, input_paths = read_call(arguments, allows_types=True)
     bound = operator.bind(*args, **kwargs)
     call = operator.prepare(bound)
@@ -98,10 +99,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _earlier_files(folder: Path, force: bool) -> list[Path]:
     if os.path.lexists(folder) and not folder.is_dir():
-        raise ValueError(f"{folder} is not a folder. Name one with -o.")
+        raise UserValueError(f"{folder} is not a folder. Name one with -o.")
     earlier = sorted([*folder.glob("in_*.bin"), *folder.glob("out_*.bin")])
     if earlier and not force:
-        raise ValueError(
+        raise UserValueError(
             f"{folder} already holds {', '.join(path.name for path in earlier[:4])}. Name another "
             "folder, or pass --force to replace files of the same name."
         )

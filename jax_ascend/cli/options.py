@@ -14,6 +14,7 @@ from jax_ascend.calling import Kind, Operator, find_operator
 from jax_ascend.calling.parameters import Parameter
 from jax_ascend.cli.values import is_none, parse_value
 from jax_ascend.core.dtypes import DTYPES
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.soc import resolve_soc
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.files.notation import looks_like_type, parse_type, shape_in_words
@@ -94,7 +95,7 @@ def read_call(
             return sources[-1]
         if shapes_only or allows_types or not parameter.is_read:
             return _plain_if_possible(_outline(text))
-        raise ValueError(
+        raise UserValueError(
             f"`{parameter.name}` is {text}, which has no data. Name a file, or use `check` or "
             "`golden`."
         )
@@ -135,11 +136,11 @@ def _settings(assignments: list[str]) -> dict[str, str]:
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
         if not equals:
-            raise ValueError(f"--set takes NAME=VALUE, but was given {assignment!r:.60}.")
+            raise UserValueError(f"--set takes NAME=VALUE, but was given {assignment!r:.60}.")
         if name == "soc":
-            raise ValueError("Name the chip with --soc, not with --set.")
+            raise UserValueError("Name the chip with --soc, not with --set.")
         if name in settings:
-            raise ValueError(f"--set gives `{name}` twice. Keep one.")
+            raise UserValueError(f"--set gives `{name}` twice. Keep one.")
         settings[name] = text
     return settings
 
@@ -148,7 +149,7 @@ def _outline(text: str) -> Tensor:
     with blaming(text):
         type = parse_type(text)
         if type.shape is None:
-            raise ValueError(f"a type needs its shape, as in '{type.dtype}[4,64]'.")
+            raise UserValueError(f"a type needs its shape, as in '{type.dtype}[4,64]'.")
         info, format = DTYPES[type.dtype], type.format or "ND"
         shape = shape_in_words(type.shape, type.dtype)
         storage = jax.ShapeDtypeStruct(stored_shape(shape, info, format), info.storage)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from jax_ascend import extras, files
 from jax_ascend.cli.overwriting import add_force_argument, check_output
+from jax_ascend.core.errors import UserValueError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,7 +38,7 @@ class PlotFile:
     def __init__(self, path: Path, inputs: Iterable[Path], force: bool) -> None:
         self._path, self._inputs, self._force = path, tuple(inputs), force
         if path.suffix.lower() not in _SUFFIXES:
-            raise ValueError(
+            raise UserValueError(
                 f"--plot {path} is of no known file type. End it in one of {', '.join(_SUFFIXES)}."
             )
         if not path.parent.is_dir():

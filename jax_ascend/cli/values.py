@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jax_ascend.calling.parameters import Kind, Parameter
+from jax_ascend.core.errors import UserValueError
 
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
@@ -20,7 +21,9 @@ def parse_value(parameter: Parameter, text: str) -> Any:
     try:
         return parse(text.strip())
     except (ValueError, KeyError):
-        raise ValueError(f"`{parameter.name}` is {text!r:.60}, but must be {example}.") from None
+        raise UserValueError(
+            f"`{parameter.name}` is {text!r:.60}, but must be {example}."
+        ) from None
 
 
 def _bool(text: str) -> bool:

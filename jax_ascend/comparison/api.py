@@ -14,6 +14,7 @@ from jax_ascend.comparison.report import Explanation, Report
 from jax_ascend.comparison.rerun import Rerun
 from jax_ascend.comparison.search import explain
 from jax_ascend.comparison.standards import EDITIONS, LATEST_EDITION
+from jax_ascend.core.errors import UserValueError
 
 Dumps = Operand[Any] | bytes | Sequence[Any] | Mapping[str, Any]
 
@@ -48,11 +49,13 @@ def compare(
     (False, 4, 'the two nibbles of each byte swapped')
     """
     if edition not in EDITIONS:
-        raise ValueError(f"compare: `edition` is {edition!r}, but must be one of {[*EDITIONS]}.")
+        raise UserValueError(
+            f"compare: `edition` is {edition!r}, but must be one of {[*EDITIONS]}."
+        )
     operator = find_operator(op)
     call = Rerun(operator, operator.bind(*args, **operator.implied_by(op, args) | kwargs))
     if fault := first_fault(call.domains, call.arguments):
-        raise ValueError(
+        raise UserValueError(
             f"compare: {fault}. A chip does not check that, and its results are then undefined, so "
             "no dump is right. Check that the values, and the options that say how to read them, "
             "are the device's. If they are, the fault is in the code that made them."
@@ -99,12 +102,12 @@ def _read_all(call: Rerun, dumps: Mapping[str, Any]) -> tuple[dict[str, Reading]
         if expected.words.size:
             wanted.append(name)
     if not wanted:
-        raise ValueError(
+        raise UserValueError(
             f"compare: there is nothing to compare, as this call of {call.operator.name} writes no "
             "element. Dump a call whose tensors, and whose groups if it has any, are not all empty."
         )
     if readings.keys().isdisjoint(wanted):
-        raise ValueError(
+        raise UserValueError(
             f"compare: there is nothing to compare. Give a dump of {' or '.join(wanted)}."
         )
     return readings, not_compared
@@ -115,10 +118,10 @@ def _by_name(call: Rerun, actual: Dumps) -> Mapping[str, Any]:
     if isinstance(actual, Mapping):
         dumps = flattened(actual)
         if unknown := [name for name in dumps if name not in call.declared]:
-            raise ValueError(f"compare: a dump is named {unknown[0]!r}, but {known}.")
+            raise UserValueError(f"compare: a dump is named {unknown[0]!r}, but {known}.")
         return dumps
     sequence = actual if isinstance(actual, list | tuple) else [actual]
     in_order = flattened({f"{i}.": dump for i, dump in enumerate(sequence)})
     if len(in_order) > len(call.declared):
-        raise ValueError(f"compare: there are {len(in_order)} dumps, but {known}.")
+        raise UserValueError(f"compare: there are {len(in_order)} dumps, but {known}.")
     return dict(zip(call.declared, in_order.values(), strict=False))

@@ -13,6 +13,7 @@ from jax_ascend.comparison.faults import Fault
 from jax_ascend.comparison.rerun import Expected
 from jax_ascend.core.display import type_text
 from jax_ascend.core.dtypes import DTYPES
+from jax_ascend.core.errors import UserTypeError, UserValueError
 from jax_ascend.core.spec import native_order
 from jax_ascend.core.storage_formats import TILED_FORMATS
 from jax_ascend.core.tensor import Tensor
@@ -40,7 +41,7 @@ def read(dump: Any, expected: Expected) -> Reading:
     if isinstance(dump, bytes):
         return _read_bytes(dump, expected)
     if not isinstance(dump, Tensor | jax.Array | np.ndarray | np.generic):
-        raise TypeError(
+        raise UserTypeError(
             f"compare: the dump of `{expected.name}` must be a JAX array, a NumPy array, a "
             f"Tensor or bytes, but is a {type(dump).__name__}. `files.load` reads a file."
         )
@@ -102,7 +103,7 @@ def _as_words(
             raise _wrong_size(expected, given, array.nbytes)
         note = f"the bytes of {given} read as {expected.dtype}"
         return elements.flat_bytes(array).view(word), note
-    raise ValueError(
+    raise UserValueError(
         f"compare: the dump of `{expected.name}` is {given}, which cannot be read as the result's "
         f"{expected.spec.text} without changing its values. Check the order of the dumps and the "
         "operator's dtype arguments. If only its label is wrong, give its bytes as uint8."
@@ -158,7 +159,7 @@ def _arrange(flat: np.ndarray, shape: tuple[int, ...], expected: Expected, given
 
 
 def _wrong_size(expected: Expected, given: str, size: int) -> ValueError:
-    return ValueError(
+    return UserValueError(
         f"compare: the dump of `{expected.name}` is {given}, {size} bytes, but the result is "
         f"{expected.spec.text}, {expected.words.nbytes} bytes, and no known layout makes up the "
         "difference. Check the order of the dumps, and that the arguments are the device's."

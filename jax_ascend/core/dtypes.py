@@ -11,6 +11,8 @@ import jax
 import ml_dtypes
 import numpy as np
 
+from jax_ascend.core.errors import UserTypeError, UserValueError
+
 DTypeLike = Any
 
 E4M3, E5M2, E8M0 = "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"
@@ -123,7 +125,7 @@ def dtype_name(spelling: DTypeLike, argument: str = "dtype") -> str:
             return _ALIASES.get(name, name)
         except TypeError:
             pass
-    raise TypeError(
+    raise UserTypeError(
         f"`{argument}` must be a dtype, its name or torch_npu's integer, but is {spelling!r}."
     )
 
@@ -138,7 +140,7 @@ def resolve_dtype(spelling: DTypeLike, argument: str = "dtype") -> DTypeInfo:
     """Like `dtype_name`, but an unknown type is an error."""
     name = dtype_name(spelling, argument)
     if name not in DTYPES:
-        raise ValueError(f"`{argument}` is {name}, but must be one of {', '.join(DTYPES)}.")
+        raise UserValueError(f"`{argument}` is {name}, but must be one of {', '.join(DTYPES)}.")
     return DTYPES[name]
 
 

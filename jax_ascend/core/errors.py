@@ -1,4 +1,4 @@
-"""The error that stands for a chip's refusal."""
+"""The errors that are raised on purpose: a chip's refusal, and input that cannot be used."""
 
 from typing import Any, Literal
 
@@ -8,7 +8,31 @@ INVALID_ARGUMENT = 161002
 StageName = Literal["torch", "aclnn", "tiling"]
 
 
-class AclnnError(ValueError):
+class UserError(Exception):
+    """A request that cannot be met as it stands. Its message gives the cause and a way out.
+
+    Each subclass is also the built-in error that a caller expects. The command line prints these
+    as one line, and takes a plain `ValueError` or `TypeError` for a bug.
+    """
+
+
+class UserValueError(UserError, ValueError):
+    """An argument, or a file's content, that cannot be used."""
+
+
+class UserTypeError(UserError, TypeError):
+    """An argument of the wrong kind."""
+
+
+class UnimplementedError(UserError, NotImplementedError):
+    """Something that a chip or a server may take, but that jax_ascend cannot compute."""
+
+
+class MissingExtraError(UserError, ModuleNotFoundError):
+    """An optional dependency that is not installed."""
+
+
+class AclnnError(UserValueError):
     """A call that the chip's software would refuse.
 
     Attributes:

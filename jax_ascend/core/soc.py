@@ -7,6 +7,8 @@ import re
 
 import jax
 
+from jax_ascend.core.errors import UserTypeError, UserValueError
+
 
 class Arch(enum.IntEnum):
     """An NPU architecture, by the vendor's number. Operators key their rules on it."""
@@ -82,7 +84,7 @@ def resolve_soc(name: str | Soc) -> Soc:
     if isinstance(name, Soc):
         return name
     if not isinstance(name, str):
-        raise TypeError(f"`soc` must be a chip's name such as 'ascend910b', but is {name!r}.")
+        raise UserTypeError(f"`soc` must be a chip's name such as 'ascend910b', but is {name!r}.")
     spelling = name.lower().replace(" ", "")
     model = spelling.removeprefix("ascend")
     for family, soc in FAMILIES.items():
@@ -91,7 +93,7 @@ def resolve_soc(name: str | Soc) -> Soc:
         if re.fullmatch(_MEMBERS[family], model):
             cores = _VECTOR_CORES.get(model, soc.vector_cores)
             return dataclasses.replace(soc, name=f"Ascend{model.upper()}", vector_cores=cores)
-    raise ValueError(
+    raise UserValueError(
         f"`soc` is {name!r}, which is no chip that jax_ascend knows. Name a family "
         f"({', '.join(FAMILIES)}), a product such as 'Atlas A2', or a chip such as 'Ascend910B3'."
     )

@@ -11,6 +11,7 @@ from jax_ascend.core import storage_formats
 from jax_ascend.core.checks import ACLNN, Shape
 from jax_ascend.core.display import type_text
 from jax_ascend.core.dtypes import DTYPES, E8M0, array_dtype_name, is_64_bit, shape_in_elements
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.movement import bit_for_bit
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.storage_formats import TILED_FORMATS, UNSPECIFIED_FORMATS
@@ -168,7 +169,7 @@ class Spec:
                 else f"Store it as {word}, as `formats.pack` does",
             )
         if self.format in UNSPECIFIED_FORMATS:
-            raise NotImplementedError(f"`{self.name}`: format {self.format} is not implemented.")
+            raise UnimplementedError(f"`{self.name}`: format {self.format} is not implemented.")
         if self.format in TILED_FORMATS:
             self._check_tiles()
         elif self.layout.view and not self.is_empty:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jax_ascend.core.checks import Shape
+from jax_ascend.core.errors import UserTypeError
 from jax_ascend.core.tiling.rows import ceil_div
 
 PLAIN_FORMATS = {
@@ -44,7 +45,9 @@ def format_name(spelling: str | int) -> str:
         return "FRACTAL_NZ" if spelling.upper() == "NZ" else spelling.upper()
     if isinstance(spelling, int | np.integer) and not isinstance(spelling, bool):
         return _BY_CODE.get(int(spelling), str(spelling))
-    raise TypeError(f"`format` must be a name such as 'ND' or an ACL code, but is {spelling!r}.")
+    raise UserTypeError(
+        f"`format` must be a name such as 'ND' or an ACL code, but is {spelling!r}."
+    )
 
 
 def can_tile(format: str, rank: int) -> bool:

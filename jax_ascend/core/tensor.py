@@ -18,6 +18,7 @@ from jax_ascend.core.dtypes import (
     resolve_dtype,
     shape_in_elements,
 )
+from jax_ascend.core.errors import UserTypeError, UserValueError
 from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.core.soc import Soc, resolve_soc
 from jax_ascend.core.spec import BAD_VIEW, Layout, Spec, native_order, unshared
@@ -71,14 +72,16 @@ class Tensor:
     ) -> None:
         storage = unwrapped(storage)
         if not isinstance(storage, jax.Array | np.ndarray | np.generic | jax.ShapeDtypeStruct):
-            raise TypeError(
+            raise UserTypeError(
                 f"`storage` must be a JAX or NumPy array, but is a {type(storage).__name__}."
             )
         format = format_name(format)
         if format not in FORMAT_CODES:
-            raise ValueError(f"`format` is {format}, but must be one of {', '.join(FORMAT_CODES)}.")
+            raise UserValueError(
+                f"`format` is {format}, but must be one of {', '.join(FORMAT_CODES)}."
+            )
         if format in TILED_FORMATS and shape is None:
-            raise ValueError(
+            raise UserValueError(
                 f"A {format} tensor needs its logical `shape`. To tile plain values, use "
                 f"`format_cast(x, {format!r})`."
             )
@@ -154,7 +157,9 @@ class Tensor:
     def mT(self) -> "Tensor":
         """A view with the last two axes swapped. FRACTAL_NZ has this view too."""
         if self.ndim < 2:
-            raise ValueError(f"`mT` needs two axes, but this Tensor has shape {list(self.shape)}.")
+            raise UserValueError(
+                f"`mT` needs two axes, but this Tensor has shape {list(self.shape)}."
+            )
         return self._viewing(lambda view: view.swapped, keeps_tiles=self.format == "FRACTAL_NZ")
 
     def reshape(self, *shape: int | Sequence[int]) -> "Tensor":
@@ -164,7 +169,7 @@ class Tensor:
 
         def reshaped(view: View) -> View:
             if (result := view.reshaped(wanted)) is None:
-                raise ValueError(
+                raise UserValueError(
                     f"No view of strides {view.strides} has shape {list(wanted)}. Reshape "
                     "`tensor.dense()`, which is a copy."
                 )
@@ -178,7 +183,7 @@ class Tensor:
 
     def _viewing(self, change: Callable[[View], View], keeps_tiles: bool = False) -> "Tensor":
         if self.format in TILED_FORMATS and not keeps_tiles:
-            raise ValueError(
+            raise UserValueError(
                 f"No view of a {self.format} tensor expresses this. `format_cast` it to ND first."
             )
         view = change(View(self.shape, self.strides, self.offset))
@@ -192,7 +197,7 @@ class Tensor:
     def dense(self) -> jax.Array:
         """The view's values as a plain row-major array. Packed types stay packed."""
         if isinstance(self._storage, jax.ShapeDtypeStruct):
-            raise TypeError("This Tensor holds only a shape and a dtype, so it has no values.")
+            raise UserTypeError("This Tensor holds only a shape and a dtype, so it has no values.")
         try:
             spec = Spec.of("storage", self._storage, self._layout)
             spec.check_layout()
@@ -259,7 +264,7 @@ def _checked_view(shape: Sequence[int], strides: Sequence[int] | None, offset: i
     shape = _integers("shape", shape)
     strides = row_major_strides(shape) if strides is None else _integers("strides", strides)
     if min(shape, default=0) < 0:
-        raise ValueError(f"`shape` is {shape}, but no extent may be negative.")
+        raise UserValueError(f"`shape` is {shape}, but no extent may be negative.")
     if len(strides) != len(shape):
         reason = f"`strides` is {strides} for shape {shape}"
         raise Refusal(BAD_VIEW, reason, "Give one stride per axis").error("Tensor")
@@ -272,7 +277,7 @@ def _full_index(index: Any, rank: int) -> list[Any]:
     for entry in entries:
         is_integer = isinstance(entry, int | np.integer) and not isinstance(entry, bool)
         if not (is_integer or isinstance(entry, slice) or entry is None or entry is ...):
-            raise TypeError(
+            raise UserTypeError(
                 f"A view takes static integers, slices, `...` and `None`, but the index is "
                 f"{entry!r:.60}. Index `tensor.dense()`, which is a copy."
             )
@@ -288,7 +293,7 @@ def _integers(argument: str, values: Sequence[Any]) -> Shape:
     try:
         return tuple(map(operator.index, values))
     except TypeError:
-        raise TypeError(f"`{argument}` must hold static integers, but is {values!r}.") from None
+        raise UserTypeError(f"`{argument}` must hold static integers, but is {values!r}.") from None
 
 
 def _covers(view: View, storage_shape: Shape) -> bool:

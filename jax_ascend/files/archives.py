@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from jax_ascend.core.errors import UserValueError
+
 MAGIC = b"PK\x03\x04", b"PK\x05\x06"
 _MAX_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}  # Deflate can do no better.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, UnicodeDecodeError)
@@ -19,17 +21,19 @@ def open_archive(path: Path) -> Iterator[zipfile.ZipFile]:
             with zipfile.ZipFile(stream) as archive:
                 yield archive
         except _DAMAGE as error:
-            raise ValueError(f"the zip archive is damaged or cut short ({error!s:.120}).") from None
+            raise UserValueError(
+                f"the zip archive is damaged or cut short ({error!s:.120})."
+            ) from None
 
 
 def check_member(member: zipfile.ZipInfo, path: Path) -> None:
     """Refuses a size that the archive's bytes could not expand to."""
     if member.compress_type not in _MAX_EXPANSION:
-        raise ValueError(
+        raise UserValueError(
             f"it uses zip method {member.compress_type}, but only stored and deflated are read."
         )
     stored = min(member.compress_size, path.stat().st_size)
     if member.file_size > stored * _MAX_EXPANSION[member.compress_type]:
-        raise ValueError(
+        raise UserValueError(
             f"the archive claims {member.file_size} bytes, which its {stored} cannot expand to."
         )

@@ -11,6 +11,8 @@ from typing import BinaryIO
 
 import numpy as np
 
+from jax_ascend.core.errors import UserValueError
+
 PathLike = str | os.PathLike[str]
 
 
@@ -76,10 +78,12 @@ class _Draft:
         if not self.target.exists():
             return
         if not self.target.is_file():
-            raise ValueError(f"{path} is not a regular file. Name a file to write.")
+            raise UserValueError(f"{path} is not a regular file. Name a file to write.")
         for source in inputs:
             if os.path.exists(source) and self.target.samefile(source):
-                raise ValueError(f"Writing {path} would replace the input {source}. Name another.")
+                raise UserValueError(
+                    f"Writing {path} would replace the input {source}. Name another."
+                )
         if is_read_only(self.target) and not force:  # A rename would not ask.
             reason = "It is read-only. Name another file, or make this one writable"
             raise PermissionError(errno.EACCES, reason, self._name)

@@ -9,6 +9,7 @@ import numpy as np
 
 from jax_ascend.core.checks import Shape
 from jax_ascend.core.dtypes import DTYPES, DTypeInfo
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.storage_formats import TILED_FORMATS, storage_shape
 from jax_ascend.files import limits
 from jax_ascend.files.entry import Entry, Index, entry_at
@@ -41,7 +42,9 @@ def _atb_entry(path: Path) -> Entry:
     fields, start = _read_header(path)
     info = _BY_ACL_CODE.get(fields["dtype"])
     if info is None:
-        raise ValueError(f"the ATB header has dtype code {fields['dtype']:.20}, which is unknown.")
+        raise UserValueError(
+            f"the ATB header has dtype code {fields['dtype']:.20}, which is unknown."
+        )
     dims, format = parse_shape(fields["dims"]), known_format(fields["format"])
     offset, size = _payload(
         fields, path.stat().st_size - start, TensorType(info.name, dims, format)
@@ -63,26 +66,26 @@ def _read_header(path: Path) -> tuple[dict[str, str], int]:
         head = stream.read(limits.MAX_HEADER_BYTES)
     end = re.search(rb"\n\$End=1\r?\n", head)
     if not end:
-        raise ValueError(
+        raise UserValueError(
             f"the ATB header has no `$End=1` line within the limit of {limits.MAX_HEADER_BYTES} "
             "bytes. The file is damaged or cut short."
         )
     lines = head[: end.start()].decode("latin-1").splitlines()
     fields = {key: value for key, _, value in (line.partition("=") for line in lines)}
     if missing := [key for key in ("format", "dtype", "dims") if key not in fields]:
-        raise ValueError(f"the ATB header has no `{missing[0]}` line.")
+        raise UserValueError(f"the ATB header has no `{missing[0]}` line.")
     return fields, end.end()
 
 
 def _payload(fields: dict[str, str], present: int, declared: TensorType) -> tuple[int, int]:
     if "data" in fields:
-        raise ValueError(
+        raise UserValueError(
             "the ATB header says that the data is in another file. "
             f"Read that one, as '{fields['data']:.200}:{declared}'."
         )
     span = re.fullmatch("([0-9]{1,20}),([0-9]{1,20})", fields.get("$Object.data", ""))
     if not span:
-        raise ValueError("the ATB header has no `$Object.data=<offset>,<length>` line.")
+        raise UserValueError("the ATB header has no `$Object.data=<offset>,<length>` line.")
     offset, size = map(int, span.groups())
     limits.check_data_size(
         "the header's `$Object.data`", offset + size, min(present, offset + size)

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jax_ascend.core.checks import Refusal, Shape
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tensor import Tensor
 
@@ -50,13 +51,13 @@ class Entry:
     def outline(self) -> Tensor:
         """The tensor with a `jax.ShapeDtypeStruct` for its storage."""
         if self.doubt:
-            raise ValueError(self.doubt)
+            raise UserValueError(self.doubt)
         tensor = self._around(jax.ShapeDtypeStruct(self.storage_shape, self.word))
         (storage,), layout = tensor.tree_flatten()
         try:
             Spec.of("tensor", storage, layout).check_layout()
         except Refusal as refusal:
-            raise ValueError(f"{refusal.reason}.") from None
+            raise UserValueError(f"{refusal.reason}.") from None
         return tensor
 
     def load(self) -> Tensor:
@@ -64,7 +65,7 @@ class Entry:
         try:
             storage = self.read()
         except MemoryError:
-            raise ValueError(f"its {self.nbytes} bytes do not fit in memory.") from None
+            raise UserValueError(f"its {self.nbytes} bytes do not fit in memory.") from None
         if self.word.kind == "b":  # XLA assumes that a bool's byte is 0 or 1.
             np.minimum(storage.view(np.uint8), 1, out=storage.view(np.uint8))
         return self._around(storage)
@@ -84,7 +85,9 @@ def read_array(stream: IO[bytes], word: np.dtype, shape: Shape) -> np.ndarray:
     for start in range(0, data.size, _CHUNK_BYTES):
         chunk = data[start : start + _CHUNK_BYTES]
         if stream.readinto(chunk.data) != chunk.size:
-            raise ValueError(f"the data ends before the {data.size} bytes that its header claims.")
+            raise UserValueError(
+                f"the data ends before the {data.size} bytes that its header claims."
+            )
     return data.view(word).reshape(shape)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jax_ascend.core.dtypes import resolve_dtype, shape_in_elements
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.files.limits import checked_shape
 from jax_ascend.files.notation import TensorType, known_format
@@ -35,8 +36,8 @@ def decode(metadata: Mapping[str, str]) -> dict[str, TensorType]:
         if version == VERSION:
             return {name: _type(record) for name, record in document["tensors"].items()}
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        raise ValueError(f"its `{KEY}` metadata is damaged ({error!r:.120}).") from None
-    raise ValueError(
+        raise UserValueError(f"its `{KEY}` metadata is damaged ({error!r:.120}).") from None
+    raise UserValueError(
         f"its `{KEY}` metadata has format version {version!r:.20}, but this release reads only "
         f"version {VERSION}. Upgrade jax_ascend."
     )

@@ -6,6 +6,7 @@ import re
 from jax_ascend.core.checks import Shape
 from jax_ascend.core.display import type_text
 from jax_ascend.core.dtypes import DTYPES, dtype_name, resolve_dtype
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.storage_formats import FORMAT_CODES, format_name
 from jax_ascend.files.limits import checked_shape
 
@@ -33,7 +34,7 @@ def looks_like_type(text: str) -> bool:
 def parse_type(text: str) -> TensorType:
     match = _TYPE.fullmatch(text)
     if not match:
-        raise ValueError(f"{text!r:.60} is no type. Write one like bf16[4,64].")
+        raise UserValueError(f"{text!r:.60} is no type. Write one like bf16[4,64].")
     shape = None if match["shape"] is None else parse_shape(match["shape"])
     format = match["format"] and known_format(match["format"])
     return TensorType(resolve_dtype(match["dtype"]).name, shape, format)
@@ -48,7 +49,9 @@ def parse_shape(text: str) -> Shape:
 def known_format(spelling: str) -> str:
     name = format_name(int(spelling) if re.fullmatch("-?[0-9]{1,9}", spelling) else spelling)
     if name not in FORMAT_CODES:
-        raise ValueError(f"the format is {name:.40}, but must be one of {', '.join(FORMAT_CODES)}.")
+        raise UserValueError(
+            f"the format is {name:.40}, but must be one of {', '.join(FORMAT_CODES)}."
+        )
     return name
 
 
@@ -58,7 +61,7 @@ def shape_in_words(shape: Shape, dtype: str) -> Shape:
     if info.per_word == 1 or not shape:  # A result that is switched off is one word of rank 0.
         return shape
     if shape[-1] % info.per_word:
-        raise ValueError(
+        raise UserValueError(
             f"{type_text(dtype, shape)} does not fill {info.storage} words: its last axis must be "
             f"a multiple of {info.per_word}."
         )

@@ -17,6 +17,7 @@ import numpy as np
 from jax_ascend.core.checks import Shape
 from jax_ascend.core.display import type_text
 from jax_ascend.core.dtypes import DTYPES, E5M2
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.files import limits
 from jax_ascend.files.archives import check_member, open_archive
 from jax_ascend.files.entry import Entry, Index, read_array
@@ -79,9 +80,9 @@ def _read_header(stream: IO[bytes]) -> bytes:
     try:
         major, minor = np.lib.format.read_magic(stream)
     except ValueError:
-        raise ValueError("it does not start with a whole .npy header. Save it again.") from None
+        raise UserValueError("it does not start with a whole .npy header. Save it again.") from None
     if major not in (1, 2, 3):
-        raise ValueError(f"it has .npy version {major}.{minor}, but only 1 to 3 are read.")
+        raise UserValueError(f"it has .npy version {major}.{minor}, but only 1 to 3 are read.")
     size = int.from_bytes(stream.read(2 if major == 1 else 4), "little")
     limits.check_header_size(size, limits.MAX_HEADER_BYTES)
     header = stream.read(size)
@@ -99,9 +100,11 @@ def _parse_header(header: bytes) -> tuple[Shape, bool, np.dtype, bool]:
                 io.BytesIO(len(readable).to_bytes(4, "little") + readable)
             )
     except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
-        raise ValueError(f"the .npy header is damaged ({error!s:.120}).") from None
+        raise UserValueError(f"the .npy header is damaged ({error!s:.120}).") from None
     if word.hasobject:
-        raise ValueError("it holds pickled objects, which are never loaded. Save a numeric array.")
+        raise UserValueError(
+            "it holds pickled objects, which are never loaded. Save a numeric array."
+        )
     shape = limits.checked_shape(extents)
     if extension and word == np.dtype("V2"):
         return (
@@ -111,5 +114,5 @@ def _parse_header(header: bytes) -> tuple[Shape, bool, np.dtype, bool]:
             extension[1] == b">",
         )
     if word.name not in DTYPES and word != ANONYMOUS_BYTE:
-        raise ValueError(f"its dtype is {word!s:.60}, which no chip has. Save a numeric array.")
+        raise UserValueError(f"its dtype is {word!s:.60}, which no chip has. Save a numeric array.")
     return shape, is_fortran, word.newbyteorder("="), not word.isnative

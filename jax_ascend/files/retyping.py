@@ -8,6 +8,7 @@ import numpy as np
 from jax_ascend.core.checks import Shape
 from jax_ascend.core.display import type_text
 from jax_ascend.core.dtypes import DTYPES, DTypeInfo
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.storage_formats import TILED_FORMATS, can_tile, storage_shape
 from jax_ascend.files.entry import Entry
 from jax_ascend.files.limits import check_data_size
@@ -27,14 +28,16 @@ def retype(entry: Entry, declared: TensorType) -> Entry:
     if declared.shape is not None:
         shape = shape_in_words(declared.shape, info.name)
     elif entry.is_raw or (format in TILED_FORMATS and entry.shape is None):
-        raise ValueError(f"the shape is unknown. Give it with the dtype, as in {info.name}[4,64].")
+        raise UserValueError(
+            f"the shape is unknown. Give it with the dtype, as in {info.name}[4,64]."
+        )
     else:
         shape = entry.shape or entry.storage_shape
     stored = stored_shape(shape, info, format)
     is_flat_or_tiled = len(entry.storage_shape) == 1 or format in TILED_FORMATS
     if stored != entry.storage_shape and not is_flat_or_tiled:
         held = type_text(entry.word, entry.storage_shape)
-        raise ValueError(f"it holds {held}, which is not {declared}. Leave the shape out.")
+        raise UserValueError(f"it holds {held}, which is not {declared}. Leave the shape out.")
     check_data_size(str(declared), math.prod(stored) * info.storage.itemsize, entry.nbytes)
 
     def read() -> np.ndarray:
@@ -57,7 +60,7 @@ def joined_words(entry: Entry) -> Entry:
 def stored_shape(shape: Shape, info: DTypeInfo, format: str) -> Shape:
     """The storage's shape for `shape` words in `format`."""
     if format in TILED_FORMATS and not can_tile(format, len(shape)):
-        raise ValueError(f"{format} cannot hold a tensor of rank {len(shape)}.")
+        raise UserValueError(f"{format} cannot hold a tensor of rank {len(shape)}.")
     return storage_shape(format, shape, info.storage.itemsize)
 
 
@@ -65,7 +68,7 @@ def _check_word(entry: Entry, info: DTypeInfo) -> None:
     is_bits = np.issubdtype(entry.word, np.integer) or entry.word.type is np.void
     same_size = entry.word.itemsize == info.storage.itemsize
     if entry.word != info.storage and not (is_bits and same_size):
-        raise ValueError(
+        raise UserValueError(
             f"it holds {entry.word}, which cannot be read as {info.name}. A type converts "
             "nothing: it only says what integer or void words of its own size stand for."
         )
@@ -78,7 +81,9 @@ def _packed(entry: Entry, info: DTypeInfo) -> Entry:
     def read() -> np.ndarray:
         codes = entry.read().ravel().view(np.uint8)
         if info.name != "int4" and codes.max(initial=0) > 15:  # int4 may be sign-extended.
-            raise ValueError(f"it has bytes above 15, so it does not hold one {info.name} in each.")
+            raise UserValueError(
+                f"it has bytes above 15, so it does not hold one {info.name} in each."
+            )
         return (codes[0::2] & 15 | codes[1::2] << 4).view(info.storage).reshape(shape)
 
     return dataclasses.replace(entry, word=info.storage, storage_shape=shape, read=read)

@@ -14,6 +14,7 @@ import safetensors
 import safetensors.numpy
 
 from jax_ascend.core.dtypes import DTYPES, E2M1, E4M3, E5M2, E8M0, array_dtype_name
+from jax_ascend.core.errors import UserTypeError, UserValueError
 from jax_ascend.core.spec import native_order
 from jax_ascend.core.storage_formats import TILED_FORMATS
 from jax_ascend.core.tensor import Tensor
@@ -68,17 +69,17 @@ def _read_header(path: Path) -> tuple[dict[str, Any], int]:
         with safetensors.safe_open(path, "numpy"):
             return json.loads(text), start
     except safetensors.SafetensorError as error:
-        raise ValueError(
+        raise UserValueError(
             f"the safetensors header is damaged, or does not fit the {size - start} bytes of data "
             f"after it ({error!s:.160})."
         ) from None
     except MemoryError:
-        raise ValueError(f"its {size} bytes cannot be mapped under the memory limit.") from None
+        raise UserValueError(f"its {size} bytes cannot be mapped under the memory limit.") from None
 
 
 def entry_of(path: Path, start: int, record: Any, saved: TensorType | None) -> Entry:
     if record["dtype"] not in _DTYPES:
-        raise ValueError(f"its dtype is {record['dtype']}, which no chip has.")
+        raise UserValueError(f"its dtype is {record['dtype']}, which no chip has.")
     info = DTYPES[_DTYPES[record["dtype"]]]
     shape = shape_in_words(limits.checked_shape(record["shape"]), info.name)
     offset = start + record["data_offsets"][0]
@@ -107,7 +108,7 @@ def save(
     arrays, types = {}, {}
     for name, value in tensors.items():
         if not isinstance(name, str) or name == _METADATA:
-            raise ValueError(f"A tensor cannot be named {name!r}. Use another string.")
+            raise UserValueError(f"A tensor cannot be named {name!r}. Use another string.")
         tensor = _as_tensor(name, value)
         arrays[name] = _storage(tensor)
         if isinstance(value, Tensor) or str(tensor.dtype) in ("complex128", E8M0):
@@ -119,7 +120,9 @@ def save(
 
 def check_suffix(path: str | os.PathLike[str]) -> None:
     if Path(path).suffix != SUFFIX:
-        raise ValueError(f"{path}: the output is a safetensors file, so end its name in {SUFFIX}.")
+        raise UserValueError(
+            f"{path}: the output is a safetensors file, so end its name in {SUFFIX}."
+        )
 
 
 def _as_tensor(name: str, value: Any) -> Tensor:
@@ -127,7 +130,7 @@ def _as_tensor(name: str, value: Any) -> Tensor:
     is_array = isinstance(storage, jax.Array | np.ndarray | np.generic)
     given = array_dtype_name(storage.dtype) if is_array else type(storage).__name__
     if not is_array or given not in DTYPES:
-        raise TypeError(
+        raise UserTypeError(
             f"`{name}` is {given}, but must be an array or a Tensor in a chip's dtypes. "
             "Pack 4-bit types with `formats.pack`."
         )

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jax_ascend.core.display import printable
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.files import archives, bin_file, numpy_file, safetensors_file, torch_file
 from jax_ascend.files.entry import Entry, Index
@@ -79,8 +80,8 @@ def blaming(source: str) -> Iterator[None]:
     """Puts the source in front of a reader's complaint."""
     try:
         yield
-    except ValueError as error:
-        raise ValueError(printable(f"{source}: {error}")) from None
+    except UserValueError as error:
+        raise UserValueError(printable(f"{source}: {error}")) from None
 
 
 def split_source(text: str) -> tuple[Path, str]:
@@ -101,7 +102,7 @@ def _index(path: Path) -> Index:
     """Tells the formats apart by content."""
     size = path.stat().st_size
     if not path.is_file():
-        raise ValueError("it is not a regular file. Name a tensor file.")
+        raise UserValueError("it is not a regular file. Name a tensor file.")
     with path.open("rb") as stream:
         head = stream.read(16)
     if head.startswith(numpy_file.MAGIC):
@@ -116,13 +117,13 @@ def _index(path: Path) -> Index:
         is_torch = any(member.filename.endswith(torch_file.PICKLE_NAME) for member in members)
         return (torch_file.index_pt if is_torch else numpy_file.index_npz)(path, members)
     if path.suffix == ".json":
-        raise ValueError(
+        raise UserValueError(
             "it is JSON, which holds no tensors. msprobe's dump.json has only statistics. With the "
             "task `tensor`, msprobe saves each tensor in dump_tensor_data/ beside it, under the "
             "`data_name` that dump.json gives. Name that .pt file."
         )
     if writer := _WRITERS.get(path.suffix):
-        raise ValueError(
+        raise UserValueError(
             f"it does not start as a file from `{writer}` does. Save it again, or if it holds "
             "bare bytes, name it .bin."
         )
@@ -136,7 +137,7 @@ def _select(index: Index, selector: str) -> Entry:
     if not name and len(index) == 1:
         (name,) = index
     if name not in index:
-        raise ValueError(_not_found(name, list(index)))
+        raise UserValueError(_not_found(name, list(index)))
     entry = index[name]()
     return retype(entry, parse_type(type_text)) if type_text else entry
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from jax_ascend import extras
 from jax_ascend.core.dtypes import DTYPES, dtype_name
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.files import limits
 from jax_ascend.files.archives import check_member
 from jax_ascend.files.entry import Entry, Index
@@ -23,7 +24,7 @@ _MAX_DEPTH, _MAX_ITEMS, _MAX_NAME_LENGTH = 32, 2**18, 1024
 def index_pt(path: Path, members: list[zipfile.ZipInfo]) -> Index:
     for member in members:
         if member.compress_type != zipfile.ZIP_STORED:
-            raise ValueError("it is compressed, which `torch.save` never does. Save it again.")
+            raise UserValueError("it is compressed, which `torch.save` never does. Save it again.")
         check_member(member, path)
         if member.filename.endswith(PICKLE_NAME):
             limits.check_header_size(member.file_size, limits.MAX_INDEX_BYTES)
@@ -42,13 +43,15 @@ def _unpickle(torch: Any, path: Path) -> Any:
             return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except Exception as error:  # A damaged pickle can raise anything.
         if named := re.search(r"GLOBAL (\S+)", str(error)):
-            raise ValueError(
+            raise UserValueError(
                 f"its pickle calls {named[1]:.80}, which is never run. Save only CPU tensors, "
                 "alone or in dicts and lists."
             ) from None
         # torch's own advice is to turn `weights_only` off.
         cause = str(error).rpartition("WeightsUnpickler error:")[2].strip().partition("\n")[0]
-        raise ValueError(f"torch cannot read it ({type(error).__name__}: {cause:.160}).") from None
+        raise UserValueError(
+            f"torch cannot read it ({type(error).__name__}: {cause:.160})."
+        ) from None
 
 
 def _named_tensors(torch: Any, root: Any) -> dict[str, Any]:
@@ -60,12 +63,14 @@ def _named_tensors(torch: Any, root: Any) -> dict[str, Any]:
         nonlocal visited
         visited += 1
         if len(keys) > _MAX_DEPTH or visited > _MAX_ITEMS:
-            raise ValueError(f"it is over the limit of {_MAX_DEPTH} levels or {_MAX_ITEMS} items.")
+            raise UserValueError(
+                f"it is over the limit of {_MAX_DEPTH} levels or {_MAX_ITEMS} items."
+            )
         if isinstance(value, torch.Tensor):
             if sum(map(len, keys)) > _MAX_NAME_LENGTH:
-                raise ValueError(f"a name is over the limit of {_MAX_NAME_LENGTH} characters.")
+                raise UserValueError(f"a name is over the limit of {_MAX_NAME_LENGTH} characters.")
             if tensors.setdefault(name := ".".join(keys), value) is not value:
-                raise ValueError(f"two of its tensors are both named {name!r:.80}. Rename one.")
+                raise UserValueError(f"two of its tensors are both named {name!r:.80}. Rename one.")
         elif isinstance(value, dict | list | tuple):
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 visit(item, (*keys, str(key)))
@@ -78,14 +83,14 @@ def _entry(torch: Any, tensor: Any, record_sizes: set[int]) -> Entry:
     info = DTYPES.get(dtype_name(tensor.dtype))
     is_dense = tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
     if info is None or not is_dense or tensor.is_meta:
-        raise ValueError(
+        raise UserValueError(
             f"it is a {tensor.dtype} tensor ({tensor.layout}, on {tensor.device}), but only dense, "
             "unquantised data in a chip's dtypes is read."
         )
     shape = limits.checked_shape(tensor.shape)
     # When it maps a file, torch lets a storage run on into the next record.
     if (size := tensor.untyped_storage().nbytes()) not in record_sizes:
-        raise ValueError(
+        raise UserValueError(
             f"its storage claims {size} bytes, but the archive has no record of that size. "
             "The file is damaged."
         )

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from jax_ascend.core.dtypes import DTYPES, keeping_64_bits
+from jax_ascend.core.errors import UserTypeError
 from jax_ascend.numerics import exact, exponential
 from jax_ascend.numerics.bits import from_bits, to_bits
 from jax_ascend.numerics.variation import EXPONENTIAL
@@ -62,7 +63,7 @@ def host_scalar(value: Any, dtype: str) -> Any:
     if (known := _device_scalars.get(key)) is not None:
         return known
     if isinstance(number, int) and not -(2**63) <= number < 2**63:
-        raise TypeError(f"addcdiv: `value` is {number}, which int64 cannot hold. Pass a float.")
+        raise UserTypeError(f"addcdiv: `value` is {number}, which int64 cannot hold. Pass a float.")
     storage = DTYPES[dtype].storage
     with np.errstate(all="ignore"), keeping_64_bits(storage):
         wide = np.asarray(number).astype(np.float32) if dtype == "bfloat16" else np.asarray(number)

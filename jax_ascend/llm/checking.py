@@ -6,6 +6,7 @@ import numbers
 import os
 from collections.abc import Iterator, Sequence
 
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.soc import FAMILIES, Soc, resolve_soc
 from jax_ascend.llm import card_memory, layouts, limits, mistakes, serving
 from jax_ascend.llm.architectures import server_traits
@@ -62,7 +63,7 @@ def check_model(
     split = Split(_card_count("tp", tp), bool(expert_parallel), _card_count("dp", dp))
     dtype, memory_bytes = read_dtype(dtype), _in_bytes(memory)
     if skip and scheme is None:
-        raise ValueError("`skip` is given without a scheme. Name one, or leave `skip` out.")
+        raise UserValueError("`skip` is given without a scheme. Name one, or leave `skip` out.")
     chips = FAMILIES.values() if soc is None else [resolve_soc(soc)]
     budgets = {chip: memory_bytes or card_memory.usable_memory(chip) for chip in chips}
     chosen = None if scheme is None else find_scheme(scheme)
@@ -156,7 +157,7 @@ def _also_unchecked(checkpoint: Checkpoint, stored: StoredModel | None) -> Itera
 def _card_count(argument: str, value: int) -> int:
     is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not (is_integer and 1 <= value <= limits.CARDS):
-        raise ValueError(
+        raise UserValueError(
             f"`{argument}` is {value!r}, but must be an integer from 1 to {limits.CARDS}."
         )
     return int(value)
@@ -167,7 +168,7 @@ def _in_bytes(memory: float | None) -> int | None:
         return None
     is_number = isinstance(memory, numbers.Real) and not isinstance(memory, bool)
     if not (is_number and 0 < memory <= limits.CARD_GIGABYTES):
-        raise ValueError(
+        raise UserValueError(
             f"`memory` is {memory!r}, but must be a number of GB, such as 64: above 0, and at most "
             f"{limits.CARD_GIGABYTES}."
         )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jax_ascend import extras
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.files.entry import Entry
 from jax_ascend.files.sources import blaming
 from jax_ascend.llm.architectures import read_config
@@ -91,7 +92,7 @@ class Checkpoint:
         try:
             tokenizer = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
         except Exception as error:  # The library raises nothing narrower.
-            raise ValueError(f"{path} is damaged ({error}). Fetch it again.") from None
+            raise UserValueError(f"{path} is damaged ({error}). Fetch it again.") from None
         tokenizer.no_truncation()
         tokenizer.no_padding()
         return tokenizer
@@ -120,7 +121,7 @@ class Checkpoint:
         for filename in files.names:
             for name, describe in self.files.tensors(filename).items():
                 if name in found and name not in files.homes:
-                    raise ValueError(
+                    raise UserValueError(
                         f"{self.name} has {name} in {filename} and in another file, and no index "
                         "says which to use. Move the file that does not belong out of the folder."
                     )
@@ -137,7 +138,7 @@ class Checkpoint:
         index = self.files.settings(filename)
         homes = index.get("weight_map")
         if not isinstance(homes, dict) or not all(isinstance(f, str) for f in homes.values()):
-            raise ValueError(
+            raise UserValueError(
                 f"{index.file} has no `weight_map` from tensors to files. Fetch it again."
             )
         return WeightFiles(sorted(set(homes.values())), homes)
@@ -180,7 +181,7 @@ class Checkpoint:
     def _only(self, pattern: str) -> str | None:
         found = fnmatch.filter(self.files.filenames, pattern)
         if len(found) > 1:
-            raise ValueError(
+            raise UserValueError(
                 f"{self.name} has both {found[0]} and {found[1]}. Keep one checkpoint in a folder."
             )
         return found[0] if found else None

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.soc import DEFAULT_SOC, resolve_soc
 from jax_ascend.llm import serving, support
 from jax_ascend.llm.blueprint import is_for_experts
@@ -30,11 +31,11 @@ def named_schemes(schemes: str | Scheme | Sequence[str | Scheme], soc: str) -> l
     if isinstance(schemes, str | Scheme):
         schemes = schemes.split(",") if isinstance(schemes, str) else [schemes]
     if not schemes:
-        raise ValueError(f"No scheme is named. Choose from {', '.join(SCHEMES)}.")
+        raise UserValueError(f"No scheme is named. Choose from {', '.join(SCHEMES)}.")
     found = dict.fromkeys(map(find_scheme, schemes))
     names = [scheme.name for scheme in {REFERENCE, *found}]
     if repeated := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"Two different schemes are named {repeated[0]}. Rename one.")
+        raise UserValueError(f"Two different schemes are named {repeated[0]}. Rename one.")
     fitted = [support.fit_scheme(scheme, soc) for scheme in found]
     return [scheme for scheme in fitted if scheme.name != REFERENCE.name]
 
@@ -49,7 +50,7 @@ def among_schemes(
     for scheme in _usual_schemes(checkpoint, soc) if named is None else named:
         try:
             contest.rivals[scheme.name] = Loader.by_scheme(checkpoint, scheme, soc, skipped)
-        except ValueError as error:
+        except UserValueError as error:
             if named is not None:
                 raise
             contest.notes.append(str(error).splitlines()[0])
@@ -70,7 +71,7 @@ def against_source(
         return Contest((STORED, Loader.as_stored(checkpoint, soc)), {}, [note])
     original = Checkpoint(source)
     if original.is_quantised:
-        raise ValueError(
+        raise UserValueError(
             f"The reference {original.name} is quantised. Name the float checkpoint that "
             f"{checkpoint.name} was made from."
         )
@@ -79,7 +80,7 @@ def against_source(
     # A tool that smooths or rotates may untie the head, and declare the biases that it adds.
     compared = (name for name in fields if name != "tied_head" and not name.endswith("_bias"))
     if name := next((name for name in compared if mine[name] != theirs.get(name)), None):
-        raise ValueError(
+        raise UserValueError(
             f"{checkpoint.name} and {original.name} are different models: `{name}` is "
             f"{mine[name]!s:.80} in one and {theirs.get(name)!s:.80} in the other. Name the "
             "checkpoint that it was made from as the reference."

@@ -11,6 +11,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 import jax_ascend as ja
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.llm import attention
 from jax_ascend.llm.config import EXPERT_MLP, FINAL_NORM, ROUTER_BIAS, Config
 from jax_ascend.llm.indexing import take
@@ -73,7 +74,7 @@ class Model:
     def __call__(self, tokens: ArrayLike) -> jax.Array:
         ids = jnp.asarray(tokens)
         if not (ids.ndim and ids.size and jnp.issubdtype(ids.dtype, jnp.integer)):
-            raise ValueError(
+            raise UserValueError(
                 f"`tokens` is {jax.typeof(ids)}, but must hold at least one integer id, as "
                 "[..., T]. Pass the ids that the model's tokenizer gives."
             )

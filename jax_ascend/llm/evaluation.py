@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.llm import comparability, contests, probing, scoring, support
 from jax_ascend.llm.checkpoint import Checkpoint
 from jax_ascend.llm.decoder import Model
@@ -77,7 +78,7 @@ def evaluate(
     elif reference is None:
         contest = contests.among_schemes(checkpoint, named, chip, select(config, skip))
     else:
-        raise ValueError(
+        raise UserValueError(
             f"{checkpoint.name} is not quantised, so it is its own reference. Leave `reference` "
             "out, or name the quantised checkpoint first."
         )
@@ -110,7 +111,7 @@ def evaluate(
 
 def _check_count(argument: str, value: int) -> None:
     if not isinstance(value, numbers.Integral) or value < 2:
-        raise ValueError(
+        raise UserValueError(
             f"`{argument}` is {value!r}, but must be an integer of 2 or more: the first token "
             "is not predicted."
         )

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jax_ascend import extras
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.files import safetensors_file
 from jax_ascend.files.entry import Index
 from jax_ascend.llm.credentials import credentials_in, masked, masking_logs
@@ -137,7 +138,9 @@ def open_repository(
     name, folder = os.fspath(source), Path(source).expanduser()
     if folder.is_dir():
         if revision is not None:
-            raise ValueError(f"{name} is a folder, which has no revisions. Leave `revision` out.")
+            raise UserValueError(
+                f"{name} is a folder, which has no revisions. Leave `revision` out."
+            )
         return Repository(name)
     if folder.exists():
         raise NotADirectoryError(f"{name} is a file. Name the checkpoint's folder.")

@@ -5,6 +5,7 @@ import functools
 import re
 from collections.abc import Callable, Mapping
 
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.llm import layouts
 from jax_ascend.llm.checkpoint import FLOATS, Checkpoint
 from jax_ascend.llm.config import HEAD
@@ -138,7 +139,7 @@ def _matches(file: str, target: str, layer: str) -> bool:
     try:
         return re.match(target.removeprefix("re:"), layer) is not None
     except re.error as error:
-        raise ValueError(
+        raise UserValueError(
             f"{target!r} in {file} is no valid pattern ({error}). Correct it."
         ) from None
 

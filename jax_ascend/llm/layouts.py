@@ -10,6 +10,7 @@ import numpy as np
 import jax_ascend as ja
 from jax_ascend.core.checks import Shape
 from jax_ascend.core.dtypes import DTYPES, E4M3
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.llm.checkpoint import FLOATS
 from jax_ascend.nn.methods import Weights, method_of
@@ -102,7 +103,7 @@ class UnpackedInt4(PerChannel):
     def checked(self, layer: str, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         low, high = stored["weight"].min(), stored["weight"].max()
         if low < -8 or high > 7:
-            raise ValueError(
+            raise UserValueError(
                 f"{layer}.weight runs from {low} to {high}, but {self.label} holds -8 to 7. "
                 "Correct its label."
             )

@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Sequence
 
+from jax_ascend.core.errors import UnimplementedError, UserValueError
 from jax_ascend.llm import layouts, support
 from jax_ascend.llm.blueprint import Blueprint
 from jax_ascend.llm.checkpoint import Checkpoint
@@ -56,7 +57,7 @@ def load_model(
 
 def refuse_requantising(checkpoint: Checkpoint, is_asked_for: bool) -> None:
     if is_asked_for:
-        raise ValueError(
+        raise UserValueError(
             f"{checkpoint.name} is already quantised, and runs as it is stored. Give no scheme and "
             "nothing to skip, or use the checkpoint that it was made from."
         )
@@ -85,7 +86,7 @@ class Loader:
         head = labels.layout_of(HEAD) or layouts.FLOAT
         if labels.extras or head != layouts.FLOAT:
             feature = f"`{labels.extras[0]}`" if labels.extras else f"{HEAD} stored as {head}"
-            raise NotImplementedError(
+            raise UnimplementedError(
                 f"{checkpoint.name} has {feature}, which is not supported. Use a checkpoint that "
                 "quantises only the linear layers within the decoder."
             )
@@ -115,7 +116,7 @@ def _verified(checkpoint: Checkpoint, blueprint: Blueprint, labels: Labels) -> B
     for problem in inventory.problems:
         others = len(problem.layers) - 1
         more = f" The same goes for {others} more." if others > 0 else ""
-        raise ValueError(f"{checkpoint.name}: {problem.reason}{more} {problem.way_out}")
+        raise UserValueError(f"{checkpoint.name}: {problem.reason}{more} {problem.way_out}")
     if unused:
         warnings.warn(
             f"{checkpoint.name} has tensors beyond the model that its config.json describes, and "

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.llm import layouts
 from jax_ascend.llm.blueprint import Blueprint, Part, Parts
 from jax_ascend.llm.checkpoint import Checkpoint
@@ -153,7 +154,7 @@ class _Reader:
     def _tensors(self, name: str, part: Part) -> dict[str, np.ndarray]:
         for offset in (f"{name}.{suffix}" for suffix in layouts.OFFSETS):
             if offset in self.checkpoint.tensors and self.checkpoint.read(offset).any():
-                raise NotImplementedError(
+                raise UnimplementedError(
                     f"{offset} in {self.checkpoint.name} is not zero, and asymmetric quantisation "
                     "is not supported there. Quantise the model symmetrically."
                 )

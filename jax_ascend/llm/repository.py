@@ -4,6 +4,7 @@ import functools
 import json
 from pathlib import Path
 
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.files import safetensors_file
 from jax_ascend.files.entry import Index
 from jax_ascend.llm.settings import Settings
@@ -44,7 +45,7 @@ class Repository:
         path = self._fetch(filename)
         with path.open("rb") as file:
             if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                raise ValueError(
+                raise UserValueError(
                     f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` there."
                 )
         return path
@@ -55,11 +56,11 @@ class Repository:
         try:
             values = json.loads(contents)
         except (ValueError, RecursionError) as error:
-            raise ValueError(
+            raise UserValueError(
                 f"{path} is not valid JSON ({error}). Correct it, or fetch it again."
             ) from None
         if not isinstance(values, dict):
-            raise ValueError(f"{path} does not hold a JSON object. Fetch it again.")
+            raise UserValueError(f"{path} does not hold a JSON object. Fetch it again.")
         return Settings(values, str(path))
 
     def tensors(self, filename: str) -> Index:
@@ -68,8 +69,8 @@ class Repository:
     def _index(self, path: Path) -> Index:
         try:
             return safetensors_file.index_safetensors(path)
-        except ValueError as error:
-            raise ValueError(
+        except UserValueError as error:
+            raise UserValueError(
                 f"{path}: {error} The checkpoint is truncated or damaged; fetch it again."
             ) from None
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.llm.config import EMBEDDING, EXPERT_MLP, HEAD, Config
 
 # Decoder layers, each with the key of a projection.
@@ -29,7 +30,7 @@ def select(config: Config, skip: str | Sequence[str]) -> Skipped:
         matched = {place for name, place in names.items() if _matches(name, pattern)}
         if not matched and not any(_matches(name, pattern) for name in (EMBEDDING, HEAD)):
             first, *_, last = names
-            raise ValueError(
+            raise UserValueError(
                 f"The skip pattern {pattern!r} matches no linear layer. Their names run from "
                 f"{first} to {last}; try 'down_proj' or 'layers.0.*'."
             )

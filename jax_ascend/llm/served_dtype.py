@@ -1,5 +1,6 @@
 """Whether a chip can serve a model in the 16-bit type that is asked for."""
 
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.soc import Soc
 from jax_ascend.llm import serving
 from jax_ascend.llm.blueprint import Blueprint
@@ -19,7 +20,7 @@ def read_dtype(dtype: object) -> str | None:
     """Takes a server's spellings, and types. `None` stands for the model's own."""
     name = str(getattr(dtype, "__name__", dtype or "auto")).lower().removeprefix("torch.")
     if name not in _SPELLINGS:
-        raise ValueError(f"`dtype` is {dtype!r}, but must be float16, bfloat16 or auto.")
+        raise UserValueError(f"`dtype` is {dtype!r}, but must be float16, bfloat16 or auto.")
     return _SPELLINGS[name]
 
 

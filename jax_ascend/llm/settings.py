@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from jax_ascend.core.errors import UnimplementedError, UserValueError
 from jax_ascend.llm import limits
 
 
@@ -72,14 +73,14 @@ class Settings:
     def require_supported(self, key: str, *supported: Any) -> None:
         """Refuses a model that uses another value. An absent key has the first."""
         if (value := self.get(key, supported[0])) not in supported:
-            raise NotImplementedError(
+            raise UnimplementedError(
                 f"`{key}` in {self.file} is {_shown(value)}, which is not supported. Use a model "
                 f"whose `{key}` is {' or '.join(map(_shown, supported))}."
             )
 
     def refuse(self, key: str, wanted: str) -> NoReturn:
         found = "missing" if self.get(key) is None else _shown(self.get(key))
-        raise ValueError(f"`{key}` in {self.file} is {found}. Set it to {wanted}.")
+        raise UserValueError(f"`{key}` in {self.file} is {found}. Set it to {wanted}.")
 
 
 def _shown(value: Any) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 import jax_ascend as ja
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.llm.config import HEAD, Config
 from jax_ascend.llm.stacks import Stack
 from jax_ascend.nn.methods.float_inputs import Unquantized
@@ -39,7 +40,7 @@ def single_layer(
             x = x.astype(dtype)
         values = float_array(name, "x", x)
         if values.shape[-1:] != (inputs,):
-            raise ValueError(
+            raise UserValueError(
                 f"{name}: `x` has shape {list(values.shape)}, but must be [..., {inputs}]."
             )
         return _apply(weights, values, dtype, soc, columns)
@@ -60,7 +61,7 @@ def _find(
     }
     if name not in places:
         (closest,) = difflib.get_close_matches(name, places, 1, cutoff=0)
-        raise ValueError(f"The model has no linear layer {name!r}. Did you mean {closest!r}?")
+        raise UserValueError(f"The model has no linear layer {name!r}. Did you mean {closest!r}?")
     layer, key, part = places[name]
     projection = config.projections[key]
     if not projection.experts:

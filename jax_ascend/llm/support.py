@@ -4,6 +4,7 @@ import dataclasses
 from typing import NoReturn
 
 import jax_ascend as ja
+from jax_ascend.core.errors import UnimplementedError, UserValueError
 from jax_ascend.llm.blueprint import UNLABELLED, Blueprint, is_for_experts
 from jax_ascend.llm.config import EXPERT_MLP, ROUTER
 from jax_ascend.llm.layouts import DENSE_W4A8, Layout, Unreadable
@@ -16,7 +17,7 @@ from jax_ascend.nn.schemes import Scheme
 def fit_scheme(scheme: Scheme, soc: str) -> Scheme:
     """The scheme as this chip runs it. Refuses one that it lacks."""
     if scheme.static:
-        raise ValueError(
+        raise UserValueError(
             f"The scheme {scheme.name} is static, so it needs calibration, which a model does not "
             "get here. Choose a dynamic scheme such as w8a8, or quantise the model with "
             "msModelSlim or llm-compressor and name that checkpoint, with no scheme."
@@ -56,12 +57,12 @@ def refuse_unreadable(blueprint: Blueprint) -> None:
                 or (key == ROUTER and layout.scheme.quantises)
                 or (projection.experts and layout.group_size)
             ):
-                raise NotImplementedError(
+                raise UnimplementedError(
                     f"{name} is stored as {layout}, which is not supported. Use a checkpoint "
                     "with another label for it, or the float model."
                 )
             if projection.experts and layout != first_expert:
-                raise NotImplementedError(
+                raise UnimplementedError(
                     f"{name} is stored as {layout}, and its gate_proj as {first_expert}, which is "
                     "not supported. Quantise an expert's three layers alike."
                 )

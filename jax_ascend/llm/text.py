@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from jax_ascend import extras
+from jax_ascend.core.errors import UserTypeError, UserValueError
 
 _PIECE = 1 << 15  # Characters.
 _SAMPLE = 4096  # Bytes.
@@ -22,13 +23,17 @@ def read_text(text: str | os.PathLike[str] | None, encoding: str | None = None) 
     if isinstance(text, os.PathLike):
         return _read_file(os.fspath(text), encoding)
     if encoding is not None:
-        raise ValueError(f"`encoding` is {encoding!r}, but no text file is given. Leave it out.")
+        raise UserValueError(
+            f"`encoding` is {encoding!r}, but no text file is given. Leave it out."
+        )
     if text is None:
         text = importlib.resources.files(__package__).joinpath("sample.txt").read_text("utf-8")
     if not isinstance(text, str):
-        raise TypeError(f"`text` is a {type(text).__name__}, but must be a str or a pathlib.Path.")
+        raise UserTypeError(
+            f"`text` is a {type(text).__name__}, but must be a str or a pathlib.Path."
+        )
     if os.path.isfile(text):
-        raise ValueError(
+        raise UserValueError(
             f"`text` is the string {text!r}, which would be scored as it stands. To score that "
             f"file, pass pathlib.Path({text!r})."
         )
@@ -45,11 +50,11 @@ def _read_file(path: str, encoding: str | None) -> Iterator[str]:
                 yield from _pieces(stream, path)
         except UnicodeError as error:
             reason = getattr(error, "reason", error)
-            raise ValueError(
+            raise UserValueError(
                 f"{path} is not valid {encoding.upper()} ({reason}). {_WAY_OUT}"
             ) from None
         except LookupError:
-            raise ValueError(
+            raise UserValueError(
                 f"There is no text encoding {encoding!r}. Name one such as utf-8, gbk or cp1252."
             ) from None
 
@@ -72,9 +77,11 @@ def _pieces(stream: TextIO, source: str) -> Iterator[str]:
     piece = stream.read(_PIECE).lstrip("\ufeff")
     while piece:
         if "\0" in piece:
-            raise ValueError(f"{source} holds NUL characters, so it is no plain text. {_WAY_OUT}")
+            raise UserValueError(
+                f"{source} holds NUL characters, so it is no plain text. {_WAY_OUT}"
+            )
         has_words = has_words or not piece.isspace()
         yield piece
         piece = stream.read(_PIECE)
     if not has_words:
-        raise ValueError(f"{source} is empty. Give some text, or none to use the built-in one.")
+        raise UserValueError(f"{source} is empty. Give some text, or none to use the built-in one.")

@@ -6,6 +6,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.llm.scoring import Windows
 
 # Characters. A token is taken to depend on no text further from it than this.
@@ -52,7 +53,7 @@ class TokenFile:
         for run in runs:
             ids = np.array(run if limit is None else run[: limit - count], np.int32)
             if ids.max(initial=0) >= vocabulary:
-                raise ValueError(
+                raise UserValueError(
                     f"The tokenizer gives the id {ids.max()}, but the model has only {vocabulary} "
                     "tokens. Use the tokenizer.json that belongs to this model."
                 )
@@ -61,7 +62,7 @@ class TokenFile:
             if count == limit:
                 break
         if count < 2:
-            raise ValueError(
+            raise UserValueError(
                 f"The text has {count} token(s), but a prediction needs 2. Give a longer text."
             )
         return cls(file, count)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.nn.dense import linear
 from jax_ascend.nn.operands import choose_soc, float_array
 from jax_ascend.nn.schemes import Scheme, find_scheme
@@ -65,14 +66,14 @@ def _check(
 ) -> None:
     if is_batched or not x_axes:
         kind = "batch axes" if is_batched else "no contracting axis"
-        raise ValueError(
+        raise UserValueError(
             f"dot_general: `dimension_numbers` has {kind}, but a quantised layer multiplies its "
             "inputs by one matrix of weights. Use `jax.lax.dot_general` for this product"
             + (", or `jax.vmap` over the batch." if is_batched else ".")
         )
     in_range = all(0 <= a < y.ndim for y, axes in ((x, x_axes), (w, w_axes)) for a in axes)
     if not in_range or [x.shape[a] for a in x_axes] != [w.shape[a] for a in w_axes]:
-        raise ValueError(
+        raise UserValueError(
             f"dot_general: `dimension_numbers` contracts axes {list(x_axes)} of {list(x.shape)} "
             f"with axes {list(w_axes)} of {list(w.shape)}, but these must exist and agree in size."
         )

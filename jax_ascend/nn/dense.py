@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 import jax_ascend as ja
+from jax_ascend.core.errors import UserTypeError, UserValueError
 from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.nn.fitting import fit
 from jax_ascend.nn.methods import Weights
@@ -55,18 +56,18 @@ def linear(
     """
     x, w, soc = float_array("linear", "x", x), describe_weights("linear", "w", w), choose_soc(soc)
     if len(w.shape) != 2 or x.shape[-1:] != w.shape[:1]:
-        raise ValueError(
+        raise UserValueError(
             f"linear: `x` has shape {list(x.shape)} and `w` has shape {list(w.shape)}, but they "
             "must be [..., K] and [K, N]. Transpose a weight that is stored as [N, K]."
         )
     if bias is not None:
         bias = float_array("linear", "bias", bias)
         if bias.shape != w.shape[1:]:
-            raise ValueError(
+            raise UserValueError(
                 f"linear: `bias` has shape {list(bias.shape)}, but must be [{w.shape[1]}]."
             )
         if isinstance(w, Weights) and w.bias is not None:
-            raise ValueError("linear: `w` already holds a bias. Leave `bias` out.")
+            raise UserValueError("linear: `w` already holds a bias. Leave `bias` out.")
     return _linear(scheme_for("linear", scheme, x.dtype, w), soc, x, w, bias)
 
 
@@ -110,7 +111,7 @@ def _tangent(
         dy += dx.astype(jnp.float32) @ weights.dequantize()[:width]
     if _varies(dw):
         if isinstance(w, Weights | Quantized):
-            raise TypeError(
+            raise UserTypeError(
                 "linear: `w` is already quantised, so it has no gradient. Pass the float weights "
                 "to train them, or wrap `w` in `jax.lax.stop_gradient`."
             )

@@ -9,6 +9,7 @@ import numpy as np
 
 import jax_ascend as ja
 from jax_ascend.core.dtypes import count_dtype
+from jax_ascend.core.errors import UserTypeError, UserValueError
 from jax_ascend.nn.fitting import lacking, settled, trace_layer
 from jax_ascend.nn.methods import Weights, method_of
 from jax_ascend.nn.operands import (
@@ -54,7 +55,7 @@ def moe(
     chosen = settled(scheme_for("moe", scheme, x.dtype, gate_up), soc)
     other = settled(scheme_for("moe", scheme, x.dtype, down), soc)
     if chosen != other:
-        raise ValueError(
+        raise UserValueError(
             f"moe: `gate_up` is for {chosen.name} in {chosen.dtype}, but `down` is for "
             f"{other.name} in {other.dtype}. Prepare both alike."
         )
@@ -96,7 +97,7 @@ def _moe(
     rows, routing = jax.tree.map(as_rows, (x, routing))
     gate_up, down = as_weights(scheme, gate_up), as_weights(scheme, down)
     if gate_up.padding or down.padding:
-        raise ValueError(
+        raise UserValueError(
             f"moe: `down` has shape {list(down.shape)}, but {scheme.name} packs its weights, so "
             "8 must divide J and H. Pad them."
         )
@@ -122,12 +123,12 @@ def _checked_routing(x: jax.Array, weights: Any, experts: Any) -> Routing:
     weights = float_array("moe", "routing.weights", weights)
     if not isinstance(experts, jax.Array | np.ndarray) or experts.dtype != np.int32:
         given = getattr(experts, "dtype", type(experts).__name__)
-        raise TypeError(f"moe: `routing.experts` must be an array of int32, but is {given}.")
+        raise UserTypeError(f"moe: `routing.experts` must be an array of int32, but is {given}.")
     if weights.shape != experts.shape or (weights.ndim, weights.shape[:-1]) != (
         x.ndim,
         x.shape[:-1],
     ):
-        raise ValueError(
+        raise UserValueError(
             f"moe: `routing` has shapes {list(weights.shape)} and {list(experts.shape)}, but both "
             f"must be [..., top_k], with the leading axes of `x`, which is {list(x.shape)}."
         )
@@ -137,7 +138,7 @@ def _checked_routing(x: jax.Array, weights: Any, experts: Any) -> Routing:
 def _check_shapes(x: jax.Array, gate_up: Any, down: Any) -> None:
     count, inner, width = down.shape if len(down.shape) == 3 else (0, 0, -1)
     if x.shape[-1:] != (width,) or gate_up.shape != (count, width, 2 * inner):
-        raise ValueError(
+        raise UserValueError(
             f"moe: `x`, `gate_up` and `down` have shapes {list(x.shape)}, {list(gate_up.shape)} "
             f"and {list(down.shape)}, but must be [..., H], [E, H, 2 * J] and [E, J, H]."
         )

@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 import jax_ascend as ja
 from jax_ascend.calling.gradients import without_gradient
 from jax_ascend.core.checks import Shape
+from jax_ascend.core.errors import UserTypeError
 from jax_ascend.core.soc import DEFAULT_SOC, Arch, ambient_soc, resolve_soc
 from jax_ascend.core.spec import native_order
 from jax_ascend.core.tensor import unwrapped
@@ -41,12 +42,12 @@ def half_float(soc: str) -> str:
 def float_array(function: str, name: str, value: Any) -> jax.Array:
     """Checks the dtype before `jit` can narrow it."""
     if isinstance(value, ja.Tensor):
-        raise TypeError(f"{function}: `{name}` is a Tensor. Pass `{name}.dense()`, and `soc=`.")
+        raise UserTypeError(f"{function}: `{name}` is a Tensor. Pass `{name}.dense()`, and `soc=`.")
     value = unwrapped(value)
     is_array = isinstance(value, jax.Array | np.ndarray)
     given = value.dtype.name if is_array else type(value).__name__
     if not is_array or given not in (*HALF_FLOATS, "float32"):
-        raise TypeError(
+        raise UserTypeError(
             f"{function}: `{name}` must be an array of bfloat16, float16 or float32, but is "
             f"{given}. Convert it with `jnp.asarray({name}, jnp.float32)`."
         )

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jax_ascend.core.dtypes import DTYPES
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.nn.fitting import settled
 from jax_ascend.nn.methods import Weights, method_of
 from jax_ascend.nn.operands import (
@@ -41,12 +42,12 @@ def prepare(
     """
     w = describe_weights("prepare", "w", w)
     if len(w.shape) < 2:
-        raise ValueError(f"prepare: `w` has shape {list(w.shape)}, but must be [..., K, N].")
+        raise UserValueError(f"prepare: `w` has shape {list(w.shape)}, but must be [..., K, N].")
     chosen = settled(scheme_for("prepare", scheme, getattr(w, "dtype", None), w), choose_soc(soc))
     if calibration is not None:
         calibration = float_array("prepare", "calibration", calibration)
         if not chosen.static:
-            raise ValueError(
+            raise UserValueError(
                 f"prepare: `calibration` is given, but {chosen.name} is not static. Leave it out."
             )
     return as_weights(chosen, w, calibration)
@@ -61,14 +62,14 @@ def scheme_for(function: str, scheme: str | Scheme | None, dtype: Any, w: Any) -
     if isinstance(w, Weights):
         given = w.scheme if scheme is None else find_scheme(scheme)
         if scheme is not None and _settled_like(given, w.scheme) != w.scheme:
-            raise ValueError(
+            raise UserValueError(
                 f"{function}: the weights were prepared for {w.scheme.name} in {w.scheme.dtype}, "
                 f"but `scheme` is another ({given.name}). Leave `scheme` out, or prepare the "
                 "float weights again."
             )
         return w.scheme
     if scheme is None:
-        raise ValueError(
+        raise UserValueError(
             f"{function}: the weights are not prepared, so `scheme` is needed. Choose from "
             f"{', '.join(SCHEMES)}."
         )
@@ -108,13 +109,15 @@ def as_weights(scheme: Scheme, w: Any, calibration: jax.Array | None = None) -> 
 def _rows(scheme: Scheme, w: Quantized) -> Quantized:
     """The transpose of `w`, once it is known to be what the scheme would have made."""
     if scheme.weights is None:
-        raise ValueError(f"The scheme {scheme.name} takes float weights. Pass `w.dequantize()`.")
+        raise UserValueError(
+            f"The scheme {scheme.name} takes float weights. Pass `w.dequantize()`."
+        )
     size = method_of(scheme).weight_quantizer(scheme).elements_per_scale
     is_square = isinstance(size, tuple)
     name, axis = format_name(scheme.weights, scheme.mx), -1 if is_square else -2
     if (w.format, w.axis, w.block_size) != (name, axis, size):
         blocks = f", block_size={size}" if size else ""
-        raise ValueError(
+        raise UserValueError(
             f"The weights are {w.format} with axis {w.axis} and block size {w.block_size}, which "
             f"the scheme {scheme.name} does not take. Make them with "
             f"`quantize(w, {name!r}, axis={axis}{blocks})`, or with `prepare`."

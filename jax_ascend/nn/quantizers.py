@@ -12,6 +12,7 @@ import numpy as np
 import jax_ascend as ja
 from jax_ascend.calling.parameters import require_static
 from jax_ascend.core.dtypes import DTYPES, HIFLOAT8
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.nn.operands import (
     accepts,
@@ -202,7 +203,7 @@ def _quantizer(
 
     def require(holds: object, reason: str) -> None:
         if not holds:
-            raise ValueError(f"{function}: {reason}.")
+            raise UserValueError(f"{function}: {reason}.")
 
     for argument, value in {"axis": axis, "block_size": block_size, "scale_alg": scale_alg}.items():
         require_static(function, argument, value)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 import jax_ascend as ja
+from jax_ascend.core.errors import UserTypeError, UserValueError
 from jax_ascend.core.soc import Arch
 from jax_ascend.nn.methods.float_inputs import float_product
 from jax_ascend.nn.operands import (
@@ -51,7 +52,7 @@ class Router:
 
     def __post_init__(self) -> None:
         if self.scoring not in _NORM_TYPES:
-            raise ValueError(f"`scoring` is {self.scoring!r}, but must be softmax or sigmoid.")
+            raise UserValueError(f"`scoring` is {self.scoring!r}, but must be softmax or sigmoid.")
 
 
 class Routing(NamedTuple):
@@ -84,9 +85,11 @@ def route(
     """
     x, gate = float_array("route", "x", x), float_array("route", "gate", gate)
     if not isinstance(router, Router):
-        raise TypeError(f"route: `router` is {router!r}, but must be a Router such as Router(8).")
+        raise UserTypeError(
+            f"route: `router` is {router!r}, but must be a Router such as Router(8)."
+        )
     if gate.ndim != 2 or x.shape[-1:] != gate.shape[:1]:
-        raise ValueError(
+        raise UserValueError(
             f"route: `x` has shape {list(x.shape)} and `gate` has shape {list(gate.shape)}, but "
             "they must be [..., H] and [H, E]. Transpose a gate that is stored as [E, H]."
         )

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from jax_ascend.core.dtypes import E2M1, E4M3, HIFLOAT8, resolve_dtype
+from jax_ascend.core.errors import UserValueError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,19 +54,21 @@ class Scheme:
             if (spelling := getattr(self, field)) is not None:
                 object.__setattr__(self, field, resolve_dtype(spelling, field).name)
         if self.weights is None and self.activations is not None:
-            raise ValueError(
+            raise UserValueError(
                 f"Scheme {self.name} has `activations` {self.activations}, but no operator "
                 "multiplies those by float weights. Give `weights` too, or neither."
             )
         if self.static and self.activations is None:
-            raise ValueError(f"Scheme {self.name} is `static`, so it needs `activations`.")
+            raise UserValueError(f"Scheme {self.name} is `static`, so it needs `activations`.")
         if self.mx + self.static + bool(self.block_size) > 1:
-            raise ValueError(
+            raise UserValueError(
                 f"Scheme {self.name} has more than one of `mx`, `static` and `block_size`, but "
                 "each says how scales are shared. Give one."
             )
         if self.bias not in ("vector", "float32", "row", "after"):
-            raise ValueError(f"`bias` is {self.bias!r}, but must be vector, float32, row or after.")
+            raise UserValueError(
+                f"`bias` is {self.bias!r}, but must be vector, float32, row or after."
+            )
 
     @property
     def quantises(self) -> bool:
@@ -100,5 +103,5 @@ def find_scheme(scheme: str | Scheme) -> Scheme:
         return scheme
     found = SCHEMES.get(str(scheme).strip().lower().replace("_", "-"))
     if found is None:
-        raise ValueError(f"There is no scheme {scheme!r}. Choose from {', '.join(SCHEMES)}.")
+        raise UserValueError(f"There is no scheme {scheme!r}. Choose from {', '.join(SCHEMES)}.")
     return found

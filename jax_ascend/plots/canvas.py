@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
 from jax_ascend import extras
+from jax_ascend.core.errors import UserTypeError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,7 +29,7 @@ def panels(ax: Axes | None, heights: list[float], **sharing: bool) -> tuple[Figu
     """`ax` and its figure, or a new figure with a column of panels of these heights in inches."""
     if ax is not None:
         if not isinstance(ax, matplotlib("axes").Axes):
-            raise TypeError(f"`ax` is a {type(ax).__name__}, but must be one matplotlib Axes.")
+            raise UserTypeError(f"`ax` is a {type(ax).__name__}, but must be one matplotlib Axes.")
         return cast("Figure", ax.figure.figure), [ax]  # The first may be a subfigure.
     figure = matplotlib("figure").Figure(figsize=(_WIDTH, sum(heights)), layout="constrained")
     figure.get_layout_engine().set(h_pad=0.08, w_pad=0.08)

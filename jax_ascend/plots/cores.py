@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from jax_ascend.calling.planning import Plan
+from jax_ascend.core.errors import UserTypeError, UserValueError
 from jax_ascend.core.soc import resolve_soc
 from jax_ascend.core.tiling import DynamicQuantTiling, RowSplit
 from jax_ascend.plots import canvas
@@ -24,12 +25,12 @@ def core_split(plan: Plan, *, ax: Axes | None = None) -> Figure:
       ax: where to draw. The default is a new figure.
     """
     if not isinstance(plan, Plan):
-        raise TypeError(
+        raise UserTypeError(
             f"core_split: `plan` is a {type(plan).__name__}, but must be what `ja.plan` returns."
         )
     tiling = plan.tiling
     if tiling is None:
-        raise ValueError(
+        raise UserValueError(
             f"core_split: this call of {plan.op} on {plan.soc} has no known tiling. Plan one "
             "that has, such as a per-token dynamic_quant on ascend910b or ascend950."
         )

@@ -11,6 +11,7 @@ import numpy as np
 from jax_ascend.comparison import Report, ResultReport
 from jax_ascend.core.display import type_text
 from jax_ascend.core.dtypes import E8M0
+from jax_ascend.core.errors import UserTypeError, UserValueError
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.plots import canvas
 
@@ -46,11 +47,11 @@ def error_map(report: Report, result: str | None = None, *, ax: Axes | None = No
       ax: where to draw. The default is a new figure.
     """
     if not isinstance(report, Report):
-        raise TypeError(
+        raise UserTypeError(
             f"error_map: `report` is a {type(report).__name__}, but must be what `compare` returns."
         )
     if result is not None and result not in report.results:
-        raise ValueError(
+        raise UserValueError(
             f"error_map: `result` is {result!r}, which was not compared. Choose from "
             f"{', '.join(report.results)}."
         )

@@ -8,6 +8,7 @@ import numpy as np
 
 from jax_ascend import formats
 from jax_ascend.core.dtypes import DTypeLike, dtype_name
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.numerics.codecs import CODECS
 from jax_ascend.plots import canvas
 
@@ -32,7 +33,7 @@ def format_grid(
     """
     names = [dtype_name(dtype, "dtypes") for dtype in dtypes or _USUAL]
     if unknown := [name for name in names if name not in _NARROW]:
-        raise ValueError(
+        raise UserValueError(
             f"format_grid: {unknown[0]} is no narrow format. Choose from {', '.join(_NARROW)}."
         )
     figure, (ax,) = canvas.panels(ax, [0.8 + 0.42 * len(names)])

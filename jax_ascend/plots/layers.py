@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jax_ascend.core.errors import UserTypeError, UserValueError
 from jax_ascend.plots import canvas
 
 if TYPE_CHECKING:
@@ -36,12 +37,12 @@ def layer_bars(report: Report, scheme: str | None = None, *, ax: Axes | None = N
       ax: where to draw. The default is a new figure.
     """
     if not hasattr(report, "schemes"):
-        raise TypeError(
+        raise UserTypeError(
             f"layer_bars: `report` is a {type(report).__name__}, but must be what `llm.evaluate` "
             "returns."
         )
     if scheme is not None and scheme not in report.schemes:
-        raise ValueError(
+        raise UserValueError(
             f"layer_bars: `scheme` is {scheme!r}, which was not evaluated. Choose from "
             f"{', '.join(report.schemes)}."
         )

@@ -40,7 +40,7 @@ def outcome(function, *args, **kwargs):
     try:
         return function(*args, **kwargs)
     except (ja.AclnnError, NotImplementedError, TypeError) as error:
-        if type(error) is TypeError and not re.match(r"\w+: `\S+` (must be|is) ", str(error)):
+        if isinstance(error, TypeError) and not re.match(r"\w+: `\S+` (must be|is) ", str(error)):
             raise
         return type(error), str(error)
 

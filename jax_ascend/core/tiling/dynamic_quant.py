@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.tiling.rows import RowSplit, ceil_div
 
@@ -104,7 +105,7 @@ class DynamicQuantTiling:
     def core(self, index: int) -> CoreValues:
         """The values that core `index` derives."""
         if self.arch != Arch.ASCEND950 or self.template == MULTICORE:
-            raise NotImplementedError(
+            raise UnimplementedError(
                 "Per-core values are known only for ascend950's full-load and large-shape kernels."
             )
         rows, width = self.split.rows_of(index), self.row_len

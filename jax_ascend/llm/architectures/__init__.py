@@ -6,6 +6,7 @@ Each is a module with transformers' `CLASS` name and `DEFAULTS`, the `SERVER`'s 
 
 from types import ModuleType
 
+from jax_ascend.core.errors import UnimplementedError, UserValueError
 from jax_ascend.llm import limits
 from jax_ascend.llm.architectures import deepseek_v3, llama, qwen2, qwen3, qwen3_moe
 from jax_ascend.llm.architectures.common import ServerTraits
@@ -25,7 +26,7 @@ def read_config(settings: Settings) -> Config:
     config = module.read(Settings(module.DEFAULTS | dict(settings.values), settings.file))
     mixture = config.mixture
     if mixture and mixture.experts * len(mixture.layers) > limits.EXPERTS_IN_ALL_LAYERS:
-        raise ValueError(
+        raise UserValueError(
             f"{settings.file} has {mixture.experts} experts in each of {len(mixture.layers)} "
             f"layers, but jax_ascend's limit is {limits.EXPERTS_IN_ALL_LAYERS} in all. Lower "
             "`num_hidden_layers` or the number of experts."
@@ -55,7 +56,7 @@ def _module_of(settings: Settings) -> ModuleType:
     module = _BY_MODEL_TYPE.get(model_type)
     if module is None or (classes and module.CLASS not in classes):
         supported = ", ".join(known.CLASS for known in _BY_MODEL_TYPE.values())
-        raise NotImplementedError(
+        raise UnimplementedError(
             f"The architecture {', '.join(classes) or 'unnamed'} (`model_type` {model_type!r}) in "
             f"{settings.file} is not supported. Use a checkpoint of {supported}."
         )

@@ -8,6 +8,7 @@ from jax import lax
 
 import jax_ascend as ja
 from jax_ascend.core.dtypes import E2M1
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.nn.methods.base import Weights, check_whole_words, fp4_padding, held_in_bytes
 from jax_ascend.nn.operands import padded, rounded
 from jax_ascend.nn.quantized import MX_BLOCK
@@ -112,7 +113,7 @@ class MxWeightOnly(Weights):
     def arrange(cls, scheme: Scheme, codes: jax.Array, scale: Any, bias: Any = None) -> Self:
         """Takes what `Mx.arrange` does."""
         if scheme.weights != E2M1:
-            raise ValueError(
+            raise UserValueError(
                 f"The scheme {scheme.name} has MX weights of {scheme.weights}, but beside float "
                 f"inputs the operators take only {E2M1}. Use that, or give `activations`."
             )

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 import jax_ascend as ja
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.nn.methods.base import Weights
 from jax_ascend.nn.operands import padded, rounded
 from jax_ascend.nn.quantized import ANY_FORMAT_SOC, Quantized
@@ -30,7 +31,7 @@ class Static(Weights):
     def from_rows(cls, scheme: Scheme, rows: Quantized, bias: Any, calibration: Any) -> Self:
         """Spreads the codes over the range of `calibration`, widened to hold zero."""
         if calibration is None:
-            raise ValueError(
+            raise UserValueError(
                 f"The scheme {scheme.name} is static, so it must see typical inputs first. "
                 "Pass `prepare(w, scheme, calibration=x)` as the weights."
             )

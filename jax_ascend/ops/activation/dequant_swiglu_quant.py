@@ -19,6 +19,7 @@ from jax_ascend.calling import (
 from jax_ascend.calling.domains import group_sizes
 from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH, Shape
 from jax_ascend.core.dtypes import FP4, FP8, HIFLOAT8
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
@@ -86,7 +87,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
 
 def _out_of_scope(is_used: object, form: str) -> None:
     if is_used:
-        raise NotImplementedError(f"dequant_swiglu_quant: {form} is not implemented.")
+        raise UnimplementedError(f"dequant_swiglu_quant: {form} is not implemented.")
 
 
 def _require(args: Arguments, names: tuple[str, ...], when: str, remedy: str) -> None:

@@ -18,6 +18,7 @@ from jax_ascend.calling import (
 from jax_ascend.calling.domains import group_sizes
 from jax_ascend.core.checks import ACLNN, TILING, TORCH
 from jax_ascend.core.dtypes import FP4
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.gates import gated_to_mx
@@ -79,7 +80,7 @@ def _check_on_chip(soc: Soc, args: Arguments, from_end: dict[str, int]) -> None:
     if args.group_index:
         gates.check_group_sizes(args.group_index, takes_int32=True, most=_MOST_GROUPS)
     if -2 in from_end.values() or x.shape[-1] % 2:
-        raise NotImplementedError(
+        raise UnimplementedError(
             "swiglu_mx_quant is implemented only with `activate_dim` and `axis` on the last axis, "
             "and for an even size there. Call `swiglu` and then `dynamic_mx_quant`."
         )

@@ -8,6 +8,7 @@ import jax
 from jax_ascend.calling import Arguments, Recipe, Result, Role
 from jax_ascend.core.checks import ACLNN, Shape
 from jax_ascend.core.dtypes import DTYPES
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.promotion import can_cast
 from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.elementwise import cast
@@ -41,7 +42,7 @@ def cast_into(
     if out.is_empty:
         return Recipe(results)
     if not DTYPES[out.dtype].is_native or out.dtype.startswith("float8"):
-        raise NotImplementedError(
+        raise UnimplementedError(
             f"`{out.name}` has dtype {out.dtype}. aclnn's checks pass, but whether a chip has the "
             "cast is not published. Use a wider `out`, then `formats.encode`."
         )

@@ -15,6 +15,7 @@ from jax_ascend.calling import (
 )
 from jax_ascend.core.checks import ACLNN, TORCH
 from jax_ascend.core.dtypes import DTYPES, E4M3, FP4, HIFLOAT8
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.storage_formats import FORMAT_CODES, TILED_FORMATS, UNSPECIFIED_FORMATS
@@ -30,7 +31,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     if format == x.format:
         return Recipe({"y": Result(x, Role.COPY)}, returns_argument="x")
     if format in UNSPECIFIED_FORMATS:
-        raise NotImplementedError(f"format_cast: the layout of {format} is not implemented.")
+        raise UnimplementedError(f"format_cast: the layout of {format} is not implemented.")
     TORCH.require(
         soc.arch != Arch.ASCEND950 or x.format not in TILED_FORMATS or x.is_contiguous,
         f"`x` is a non-contiguous view in {x.format}, which this chip does not cast",
@@ -51,7 +52,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     if x.rank < (2 if format == _NZ else 1):
         return _recipe(x, "ND")
     if x.dtype in FP4:
-        raise NotImplementedError(
+        raise UnimplementedError(
             f"format_cast: the {format} layout of {x.dtype} is not published in full. Keep it in "
             "ND, which gives operators the same values."
         )

@@ -1,6 +1,7 @@
 """Which mixes of dtypes `quant_matmul` takes, on which chips."""
 
 from jax_ascend.core.dtypes import E8M0
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch
 from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.matmul import Bias, Epilogue, Sum
@@ -76,7 +77,7 @@ def choose_form(arch: Arch, mix: Mix, scale: Spec, row_scale: Spec | None, colum
     is_one_row = columns > 1 and scale.shape[-2:] == (1, columns)
     in_blocks = has_rows and not is_one_row and row_scale is not None and row_scale.rank >= 2
     if kind := _out_of_scope(arch, mix, in_blocks):
-        raise NotImplementedError(f"quant_matmul: {kind} is not implemented.")
+        raise UnimplementedError(f"quant_matmul: {kind} is not implemented.")
     for form, applies in ((_BLOCKS, in_blocks), (_INT4_GROUPS, has_rows and not is_one_row)):
         if applies and arch in form.chips and mix.operands in form.operands:
             return find_form([form], arch, mix, _NAMES)

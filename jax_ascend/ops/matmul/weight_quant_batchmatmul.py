@@ -17,6 +17,7 @@ from jax_ascend.calling import (
 )
 from jax_ascend.core.checks import ACLNN, NULL, TORCH
 from jax_ascend.core.dtypes import E2M1, E4M3, E8M0, HIFLOAT8
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling.rows import ceil_div
@@ -77,7 +78,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     _check_sizes(soc.arch, x, weight)
     scale, bias = as_words(args.antiquant_scale), args.bias
     if kind := _out_of_scope(soc.arch, x, weight, scale, args):
-        raise NotImplementedError(f"weight_quant_batchmatmul: {kind} is not implemented.")
+        raise UnimplementedError(f"weight_quant_batchmatmul: {kind} is not implemented.")
 
     scale_dtype = E8M0 if scale.dtype == "uint8" else scale.dtype
     mix = Mix((x.dtype, weight.dtype), None, x.dtype, scale_dtype, bias and bias.dtype)

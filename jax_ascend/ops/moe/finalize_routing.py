@@ -20,6 +20,7 @@ from jax_ascend.calling import (
 )
 from jax_ascend.calling.domains import Reader, picks_among
 from jax_ascend.core.checks import ACLNN, TILING
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.kernels.moe.combining import Picks, Summing, combine
 from jax_ascend.ops.rules.moe import check_chip, row_indices
@@ -32,7 +33,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     check_chip(soc, Arch.ASCEND310P, Arch.A2, Arch.ASCEND950)
     if soc.arch == Arch.ASCEND310P or args.k != 1:
         form = "ascend310p" if args.k == 1 else "a `k` other than 1"
-        raise NotImplementedError(
+        raise UnimplementedError(
             f"moe_finalize_routing is not implemented for {form}. Use `moe_token_unpermute`."
         )
     _check_dtypes(soc, args)

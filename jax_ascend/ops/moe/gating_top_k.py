@@ -14,6 +14,7 @@ from jax_ascend.calling import (
     operator,
 )
 from jax_ascend.core.checks import ACLNN, TILING, TORCH
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.moe import gating
@@ -44,7 +45,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     _check_tiling(soc, args)
     if args.input_ids or args.norm_type not in (_SOFTMAX, _SIGMOID):
         form = "routing by `input_ids` and `tid2eid`" if args.input_ids else "`norm_type` 2"
-        raise NotImplementedError(f"moe_gating_top_k: {form} is not implemented.")
+        raise UnimplementedError(f"moe_gating_top_k: {form} is not implemented.")
 
     shape, is_sigmoid = (x.shape[0], args.k), args.norm_type == _SIGMOID
     behind_scores = [SIGMOID] if is_sigmoid else [SIGMOID, NORM_SUM]

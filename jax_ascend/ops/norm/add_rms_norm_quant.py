@@ -18,6 +18,7 @@ from jax_ascend.calling import (
 )
 from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH
 from jax_ascend.core.dtypes import FP8, HIFLOAT8
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
@@ -112,7 +113,7 @@ def _check_shapes(soc: Soc, args: Arguments) -> None:
         is_single = scales.size == 1 and args.beta
         is_reshaped = scales.size == gamma.size and soc.arch == Arch.ASCEND950
         if scales.shape != gamma.shape and (is_single or is_reshaped):
-            raise NotImplementedError(
+            raise UnimplementedError(
                 f"add_rms_norm_quant: `{scales.name}` of shape {list(scales.shape)} is not "
                 f"implemented. Pass the scales and zero points with shape {list(gamma.shape)}."
             )

@@ -3,6 +3,7 @@
 from jax_ascend.calling import Arguments
 from jax_ascend.core.checks import ACLNN, PAD_WITH_ZEROS, TILING, TORCH
 from jax_ascend.core.dtypes import DTYPES, E2M1, E8M0, FP8, HIFLOAT8
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.ops.rules import routing_modes as modes
 from jax_ascend.ops.rules.mx import paired_shape
@@ -80,13 +81,13 @@ def check_on_chip(soc: Soc, args: Arguments) -> None:
 def _check_mode_and_x(soc: Soc, args: Arguments) -> None:
     x, number, held = args.x, args.quant_mode, held_dtype(args)
     if number == modes.STATIC_INT8 and soc.arch == Arch.ASCEND950:
-        raise NotImplementedError(
+        raise UnimplementedError(
             "moe_init_routing_v2: `quant_mode` 0 is not implemented for ascend950. "
             "Call `quantize`, then route its codes with `quant_mode` -1."
         )
     TILING.one_of("quant_mode", number, [modes.COPY, *modes.modes_of(soc)])
     if number != modes.COPY and held == "int8":
-        raise NotImplementedError(
+        raise UnimplementedError(
             "moe_init_routing_v2: quantising an int8 `x` is not implemented. "
             "Pass `quant_mode=-1` to route its codes as they are."
         )
@@ -191,6 +192,6 @@ def _check_scope_on_310p(args: Arguments) -> None:
     }
     for form, is_used in forms.items():
         if is_used:
-            raise NotImplementedError(
+            raise UnimplementedError(
                 f"moe_init_routing_v2: {form} is not implemented for ascend310p."
             )

@@ -3,6 +3,7 @@
 from jax_ascend.calling import Arguments
 from jax_ascend.core.checks import ACLNN
 from jax_ascend.core.dtypes import E1M2, E2M1, E8M0, FP8, HIFLOAT8
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch
 from jax_ascend.kernels.grouped import ListType
 from jax_ascend.kernels.matmul import Bias, Epilogue, Sum
@@ -151,7 +152,7 @@ def check_options(arch: Arch, form: Form, layout: Layout, args: Arguments) -> No
 
 
 def not_implemented(kind: str) -> NotImplementedError:
-    return NotImplementedError(f"grouped_matmul: {kind} is not implemented.")
+    return UnimplementedError(f"grouped_matmul: {kind} is not implemented.")
 
 
 def _layouts(arch: Arch, form: Form) -> tuple[Layout, ...]:

@@ -5,6 +5,7 @@ import math
 
 from jax_ascend.calling import Arguments
 from jax_ascend.core.checks import ACLNN, TORCH
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch
 from jax_ascend.ops.matmul import strides
 from jax_ascend.ops.matmul.grouped import rules
@@ -49,7 +50,7 @@ def choose_layout(arch: Arch, args: Arguments) -> Layout:
     if layout == Layout.ALONG_K:
         rules.require_length("x", args.x, 1, "Join them along K")
         if weights > 1:
-            raise NotImplementedError(
+            raise UnimplementedError(
                 "grouped_matmul: groups along K with a list of weights are not implemented."
             )
     allowed = (0, 1) if layout == Layout.SEPARATE else (2, 3)
@@ -119,7 +120,7 @@ def pair_operands(
         x = Matrix(args.x[index % len(args.x)], dtypes[0])
         ACLNN.rank(x.spec, 2, 6 if layout == Layout.SEPARATE else 2, when)
         if spec.rank == rank + 2 and spec.shape[-2] == 16:
-            raise NotImplementedError(
+            raise UnimplementedError(
                 "grouped_matmul: a weight given as NZ bytes is not implemented. Pass the plain "
                 "array, or the `Tensor` that `format_cast` makes of it."
             )

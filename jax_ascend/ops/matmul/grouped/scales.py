@@ -4,6 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 from jax_ascend.core.checks import ACLNN, TILING, Shape, either
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling.rows import ceil_div
@@ -103,7 +104,7 @@ def _check_per_column(part: Part, scale: Spec) -> None:
 def _reject_per_tensor(part: Part, scale: Spec, usual: tuple[int, ...]) -> None:
     experts = part.weight.batch
     if scale.shape != usual and scale.shape in (experts or (1,), (*experts, 1)):
-        raise NotImplementedError(
+        raise UnimplementedError(
             f"grouped_matmul: one value of `{scale.name}` for each expert is not implemented. "
             f"Repeat the values to {list(usual)}."
         )

@@ -20,6 +20,7 @@ from jax_ascend.calling import (
 )
 from jax_ascend.core.checks import ACLNN, TORCH
 from jax_ascend.core.dtypes import E1M2, E2M1, E4M3, E8M0, FP4, HIFLOAT8, dtype_name
+from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.matmul import Weight
@@ -187,7 +188,7 @@ def _check_on_950(form: Form, args: Arguments) -> None:
 
 
 def _not_implemented(kind: str) -> NotImplementedError:
-    return NotImplementedError(f"grouped_matmul_swiglu_quant_v2: {kind} is not implemented.")
+    return UnimplementedError(f"grouped_matmul_swiglu_quant_v2: {kind} is not implemented.")
 
 
 @operator(
