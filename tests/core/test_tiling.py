@@ -1,8 +1,10 @@
 import dataclasses
 
+import jax
 import numpy as np
 import pytest
 
+import jax_ascend as ja
 from jax_ascend.core.soc import resolve_soc
 from jax_ascend.core.tiling import RowSplit, tile_dynamic_quant
 
@@ -71,3 +73,9 @@ def test_a_sliced_row_belongs_to_its_first_core():
     tiling = tile("ascend950", 3, 100008, dst_type="int4")
     assert [tiling.core_of(row) for row in range(3)] == [0, 21, 42]
     assert (tiling.row_per_head_core, tiling.row_per_tail_core) == (4764, 4762)
+
+
+def test_a_plan_has_the_split_and_the_cores_that_the_manual_shows():
+    plan = ja.plan("dynamic_quant", jax.ShapeDtypeStruct((100, 64), "float16"))
+    assert plan.tiling.split.rows_of(1) == range(2, 4)
+    assert plan.tiling.core(1).vendor_fields()["baseRow"] == 2
