@@ -20,10 +20,9 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-docs: $(VENV)/.has-test
+docs: $(VENV)/.has-docs
 	$(BIN)/python -m validation.docs.support_table
-	$(BIN)/python -m validation.docs.api_reference
-	PYTHONPATH=. $(BIN)/python tests/test_public_api.py
+	$(BIN)/python -m mkdocs build
 
 check-all: $(VENV)/.has-dev $(NEWEST_VENV)/.has-test $(GPU_VENV)/.has-gpu-count
 	$(BIN)/python $(PYTEST) -m slow

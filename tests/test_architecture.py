@@ -1,11 +1,13 @@
 import ast
+import dataclasses
+import types
 
 import pytest
 from support import ROOT, finish, start_python
 
 import jax_ascend
 from jax_ascend.calling import OPERATORS
-from validation.docs import api_reference, doc_examples, support_table
+from validation.docs import doc_examples, support_table
 
 # Each may import only from those before it. The tools come last.
 LAYERS = ["core", "numerics", "kernels", "calling", "ops", "formats", "nn", "extras", "files"]
@@ -70,9 +72,21 @@ def test_the_table_of_operators_is_current():
         pytest.fail("Run `python -m validation.docs.support_table`.")
 
 
-def test_the_api_reference_is_current():
-    if api_reference.current_page() != api_reference.PAGE.read_text("utf-8"):
-        pytest.fail("Run `python -m validation.docs.api_reference`.")
+def test_the_site_notices_a_public_name_that_its_reference_lacks():
+    pytest.importorskip("mkdocstrings")
+    from validation.docs import site_reference
+
+    assert {jax_ascend, jax_ascend.nn, jax_ascend.llm} < set(site_reference.public_modules())
+    module = types.ModuleType("toy")
+    module.__all__ = ["shown", "absent", "bare", "Record"]
+    module.shown = module.absent = jax_ascend.exp
+    module.bare, module.Record = lambda: None, dataclasses.make_dataclass("Record", ["field"])
+    html = '<h3 id="toy.shown"> <h3 id="toy.absent_not"> <h3 id="toy.bare"> <h3 id="toy.Record">'
+    assert list(site_reference.omissions(html, module)) == [
+        "The reference has no entry for `toy.absent`.",
+        "`toy.bare` has no docstring.",
+        "`toy.Record` has no docstring.",
+    ]
 
 
 def test_no_operator_imports_another():
