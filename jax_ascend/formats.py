@@ -25,7 +25,7 @@ from jax_ascend.core.dtypes import DTYPES, E8M0, DTypeLike, dtype_name
 from jax_ascend.core.errors import UserTypeError, UserValueError
 from jax_ascend.core.spec import native_order
 from jax_ascend.core.tensor import Tensor, unwrapped
-from jax_ascend.kernels import mx_scales
+from jax_ascend.kernels.quant import mx_scales
 from jax_ascend.numerics import exact, packing
 from jax_ascend.numerics.bits import to_bits
 from jax_ascend.numerics.codecs import CODECS

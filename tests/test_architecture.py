@@ -10,7 +10,18 @@ from jax_ascend.calling import OPERATORS
 from validation.docs import doc_examples, support_table
 
 # Each may import only from those before it. The tools come last.
-LAYERS = ["core", "numerics", "kernels", "calling", "ops", "formats", "nn", "extras", "files"]
+LAYERS = [
+    "core",
+    "numerics",
+    "native",
+    "kernels",
+    "calling",
+    "ops",
+    "formats",
+    "nn",
+    "extras",
+    "files",
+]
 LAYERS += [
     "comparison",
     "llm",

@@ -21,7 +21,7 @@ from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec, unshared
 from jax_ascend.core.tensor import Tensor, unwrapped
-from jax_ascend.numerics.variation import FreeStep, varied
+from jax_ascend.numerics.variation import FreeStep, Variation, varied
 
 # Within `with shapes_only(True)`, calls make all their checks but trace no kernel, and give zeros.
 # It is for `jax.eval_shape` of a whole model, where tracing kernels would be most of the time.
@@ -122,7 +122,7 @@ class Call:
         def compute(
             storages: list[Any], ulps: list[jax.Array], steps: tuple[FreeStep, ...], unrounded: bool
         ) -> dict[str, jax.Array]:
-            with varied(dict(zip(steps, ulps, strict=True)), skips_last_cast=unrounded):
+            with varied(Variation(steps, tuple(ulps), unrounded)):
                 return self._evaluate(self.recipe.kernel, self._arrays(storages))
 
         return jax.jit(compute, static_argnums=(2, 3))

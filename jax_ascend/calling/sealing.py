@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from jax_ascend.numerics.xla_hints import fenced
+from jax_ascend.numerics.guards import fenced
 
 _FAST_MATH = re.compile(r"""--xla_cpu_enable_fast_math\b(?:=["']?(\w+))?""")
 

@@ -1,18 +1,87 @@
 """What kernels need to know about devices."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
+from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive
+from jax.interpreters import batching, mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jax_ascend.core.checks import Shape
 
 
-def may_be_sharded(x: jax.Array) -> bool:
-    """Under Auto axes a trace is not told how its arguments are split, so this errs towards yes."""
-    return jax.device_count() > 1 or not jax.typeof(x).sharding.mesh.empty
+def is_on_one_device(context: mlir.LoweringRuleContext) -> bool:
+    """Whether the code that is being lowered sees its arrays whole, as inside `shard_map` too.
+
+    A trace cannot tell, since under Auto axes it is not told how its arguments are split.
+    """
+    axes = context.module_context.axis_context
+    if isinstance(axes, mlir.SPMDAxisContext):
+        return all(size == 1 or name in axes.manual_axes for name, size in axes.mesh.shape.items())
+    return axes.num_devices == 1
+
+
+def is_for_export(context: mlir.LoweringRuleContext) -> bool:
+    return context.module_context.lowering_parameters.for_export
+
+
+def run_compiled(primitive: Primitive, *operands: Any, **params: Any) -> Any:
+    """Evaluates a primitive that has nothing but a lowering."""
+    with jax.disable_jit(False):
+        return _bound(primitive, tuple(params.items()), *operands)
+
+
+@jax.jit(static_argnums=(0, 1))
+def _bound(primitive: Primitive, params: tuple[tuple[str, Any], ...], *operands: Any) -> Any:
+    return primitive.bind(*operands, **dict(params))
+
+
+def by_placement(on_one_cpu: Callable[[], jax.Array], elsewhere: Callable[[], jax.Array]) -> Any:
+    """One of two ways to the same array, chosen when the program is lowered.
+
+    The first may cut its arrays up, which would gather one that is split among devices.
+    """
+    branches = [jax.make_jaxpr(branch)() for branch in (on_one_cpu, elsewhere)]
+    operands = [value for branch in branches for value in branch.consts]
+    return _by_placement_p.bind(*operands, branches=tuple(_Branch.both(*branches)))
+
+
+class _Branch(NamedTuple):
+    """A function of all the operands that either branch closed over."""
+
+    function: Callable[..., jax.Array]
+    result: Any
+
+    @classmethod
+    def both(cls, first: ClosedJaxpr, second: ClosedJaxpr) -> Iterator["_Branch"]:
+        count = len(first.consts)
+        for branch, own in ((first, slice(count)), (second, slice(count, None))):
+            yield cls(functools.partial(_evaluated, branch.jaxpr, own), branch.out_avals[0])
+
+
+def _evaluated(jaxpr: Jaxpr, own: slice, *operands: jax.Array) -> jax.Array:
+    return jax.core.eval_jaxpr(jaxpr, operands[own])[0]
+
+
+def _batched(operands: Any, axes: Any, *, branches: tuple[_Branch, ...]) -> tuple[jax.Array, int]:
+    mapped = (jax.vmap(branch.function, tuple(axes)) for branch in branches)
+    return by_placement(*(functools.partial(function, *operands) for function in mapped)), 0
+
+
+def _lower(context: Any, *operands: Any, branches: tuple[_Branch, ...], is_cpu: bool) -> Any:
+    branch = branches[0 if is_cpu and is_on_one_device(context) else 1]
+    return mlir.lower_fun(branch.function, multiple_results=False)(context, *operands)
+
+
+_by_placement_p = Primitive("by_placement")
+_by_placement_p.def_impl(functools.partial(run_compiled, _by_placement_p))
+_by_placement_p.def_abstract_eval(lambda *operands, branches: branches[1].result)
+batching.primitive_batchers[_by_placement_p] = _batched
+mlir.register_lowering(_by_placement_p, functools.partial(_lower, is_cpu=False))
+mlir.register_lowering(_by_placement_p, functools.partial(_lower, is_cpu=True), platform="cpu")
 
 
 def call_with_auto_axes(

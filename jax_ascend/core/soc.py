@@ -34,6 +34,11 @@ class Soc:
         return self.arch >= Arch.A2
 
     @property
+    def divider_flushes(self) -> bool:
+        """Whether float32 subnormals count as zero in divisions, roots and exponentials."""
+        return self.arch == Arch.ASCEND950
+
+    @property
     def half_floats(self) -> tuple[str, ...]:
         return ("float16", "bfloat16") if self.has_bfloat16 else ("float16",)
 

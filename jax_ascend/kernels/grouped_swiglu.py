@@ -3,19 +3,20 @@
 import jax
 import jax.numpy as jnp
 
-from jax_ascend.kernels.gates import Gate
+from jax_ascend.kernels.activation.gates import Gate
 from jax_ascend.kernels.grouped import Experts, Groups, by_rows
 from jax_ascend.kernels.matmul import Product
-from jax_ascend.kernels.mx import MxQuantizer
-from jax_ascend.kernels.row_scalings import PeakScaling, quantize_rows
+from jax_ascend.kernels.quant import mx
+from jax_ascend.kernels.quant.dynamic import smoothed
+from jax_ascend.kernels.quant.scaling import PeakScaling
+from jax_ascend.kernels.row_blocks import map_rows
 from jax_ascend.numerics import exact
-
-_GATE = Gate("left")
 
 
 def gate_and_quantize(
     product: Product,
-    quantizer: PeakScaling | MxQuantizer,
+    gate: Gate,
+    quantizer: PeakScaling | mx.MxQuantizer,
     groups: Groups,
     experts: Experts,
     x: jax.Array,
@@ -29,12 +30,14 @@ def gate_and_quantize(
     """
 
     def gated(both: jax.Array, expert: jax.Array) -> jax.Array:
-        values = _GATE(*_GATE.halves(both))
-        if smooth is not None:
-            values = exact.multiply(values, smooth[expert])
-        return exact.narrow(values, jnp.dtype(product.output))
+        factors = None if smooth is None else smooth[expert]
+        return map_rows(_gated, None, both, smooth=factors, gate=gate, dtype=product.output)
 
     values = by_rows(product, groups, experts, x, row_scale, gated)
-    if isinstance(quantizer, MxQuantizer):
-        return quantizer(values)
-    return quantize_rows(quantizer, lambda stored: stored, values)
+    if isinstance(quantizer, mx.MxQuantizer):
+        return mx.quantize(values, 1, quantizer, None)
+    return map_rows(quantizer.quantize, None, values)[:2]
+
+
+def _gated(row: jax.Array, *, smooth: jax.Array | None, gate: Gate, dtype: str) -> jax.Array:
+    return exact.narrow(smoothed(gate(row), smooth), jnp.dtype(dtype))

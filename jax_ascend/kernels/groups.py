@@ -42,7 +42,8 @@ def group_of_each_row(ends: jax.Array, leading: Shape) -> jax.Array:
     [0, 0, 2, 2]
     """
     groups = jnp.searchsorted(ends, _row_numbers(leading), side="right", method="scan_unrolled")
-    return jnp.minimum(groups, len(ends) - 1)
+    # Without the barrier, a GPU would search again for every element of a row.
+    return lax.optimization_barrier(jnp.minimum(groups, len(ends) - 1))
 
 
 def is_in_a_group(ends: jax.Array, leading: Shape) -> jax.Array:
@@ -52,6 +53,13 @@ def is_in_a_group(ends: jax.Array, leading: Shape) -> jax.Array:
     [True, True, True, False]
     """
     return _row_numbers(leading) < ends.max(initial=0)
+
+
+def rows_in_groups(sizes: jax.Array | None, leading: Shape) -> jax.Array | None:
+    """`is_in_a_group` for groups of these `sizes`. Without groups all rows are, which is None."""
+    if sizes is None:
+        return None
+    return is_in_a_group(ends_of_sizes(sizes, math.prod(leading)), leading)
 
 
 def _row_numbers(leading: Shape) -> jax.Array:

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 import jax_ascend as ja
 from jax_ascend.core.dtypes import DTYPES, E1M2, E2M1, E4M3, E5M2, HIFLOAT8
+from jax_ascend.core.sharding import call_with_auto_axes
+from jax_ascend.kernels.row_blocks import map_elements
 from jax_ascend.nn.operands import compiled_without_gradient, padded
 from jax_ascend.numerics import exact
 
@@ -156,4 +159,13 @@ def _scaled_values(q: Quantized) -> jax.Array:
     sizes = (q.block_size,) if isinstance(q.block_size, int) else q.block_size or ()
     for axis, size in enumerate(sizes, elements.ndim - len(sizes)):
         scale = lax.slice_in_dim(jnp.repeat(scale, size, axis), 0, elements.shape[axis], axis=axis)
-    return exact.narrow(exact.multiply(elements, scale), q.dtype)
+    (values,) = call_with_auto_axes(
+        lambda *arrays: [map_elements(_scaled, *arrays, dtype=q.dtype)],
+        (elements, scale),
+        [elements.shape],
+    )
+    return values
+
+
+def _scaled(element: jax.Array, scale: jax.Array, *, dtype: np.dtype) -> jax.Array:
+    return exact.narrow(exact.multiply(element, scale), dtype)

@@ -29,45 +29,20 @@ def from_bits(bits: ArrayLike, dtype: DTypeLike = jnp.float32) -> jax.Array:
 
 
 def magnitude_bits(x: jax.Array) -> jax.Array:
-    """The bits of a float32 without its sign. They are ordered as the magnitudes are."""
-    return to_bits(x) & MAGNITUDE
+    """The bits of a float without its sign. They are ordered as the magnitudes are."""
+    bits = to_bits(x)
+    return bits & np.iinfo(bits.dtype).max
 
 
-def significand_and_exponent(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The 24-bit significand and the unbiased exponent of a normal float32."""
-    magnitude = magnitude_bits(x)
-    return magnitude & (MIN_NORMAL - 1) | MIN_NORMAL, (magnitude >> FRACTION_BITS) - BIAS
+def ordered(bits: jax.Array) -> jax.Array:
+    """Makes the order of a float's bits that of its values. It is its own inverse."""
+    limits = np.iinfo(bits.dtype)
+    return bits ^ (bits >> limits.bits - 1) & limits.max
 
 
-def bits_of(value: float) -> int:
-    """The float32 bits of a constant."""
-    return int(np.float32(value).view(np.int32))
-
-
-def float_of(words: jax.Array) -> jax.Array:
-    """The float32 value of int32 bits, or of the int16 bits of a bfloat16."""
-    return from_bits(words.astype(jnp.int32) << 32 - 8 * words.dtype.itemsize)
-
-
-def words_of(x: ArrayLike, like: jax.Array) -> jax.Array:
-    """Undoes `float_of` for words of `like`'s width, which must be able to hold `x`."""
-    return (to_bits(jnp.asarray(x, jnp.float32)) >> 32 - 8 * like.dtype.itemsize).astype(like.dtype)
-
-
-def fraction_bits_of(words: jax.Array) -> int:
-    """23 for the int32 bits of a float32, and 7 for the int16 bits of a bfloat16."""
-    return 8 * words.dtype.itemsize - 9
-
-
-def top_half(bits: jax.Array) -> jax.Array:
-    """Shortens float32 bits to those of a bfloat16, of which an instruction handles twice as many.
-
-    The last bit is set if any lower one was. Rounding the result to 5 fraction bits or fewer
-    therefore gives the same as rounding the float32.
-    """
-    if bits.dtype == jnp.int16:
-        return bits
-    return ((bits | (bits & 0xFFFF) + 0xFFFF) >> 16).astype(jnp.int16)
+def bits_of(value: float, dtype: DTypeLike = np.float32) -> int:
+    """The bits of a constant."""
+    return int(np.array(value, dtype).view(f"i{np.dtype(dtype).itemsize}"))
 
 
 def shift_to_nearest_even(bits: jax.Array, places: int) -> jax.Array:

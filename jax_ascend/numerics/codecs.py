@@ -21,11 +21,15 @@ from jax_ascend.numerics.bits import (
     bits_of,
     from_bits,
     to_bits,
-    top_half,
 )
-from jax_ascend.numerics.xla_hints import opaque
+from jax_ascend.numerics.guards import opaque
 
 ROUND_MODES = ("rint", "round", "floor")
+
+
+def _without_nan(x: jax.Array) -> jax.Array:
+    """The bits of `x`, or 0. They also keep a product in `x` apart from any addition."""
+    return to_bits(x) & -(x == x).astype(jnp.int32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,46 +48,24 @@ class Minifloat:
         return (bits_of(self.max_value) >> FRACTION_BITS) - BIAS
 
     def encode(self, x: jax.Array, round_mode: str = "rint") -> jax.Array:
-        bits = to_bits(x)
-        magnitude = bits & MAGNITUDE
-        return jnp.where(magnitude > INFINITY, 0, self.encode_parts(magnitude, bits, round_mode))
-
-    def encode_parts(self, magnitude: jax.Array, sign: jax.Array, round_mode: str) -> jax.Array:
-        """Encodes the bits of a bfloat16 or float32 `magnitude`, negated where `sign` is negative.
-
-        A CPU's loop is as wide as its widest type allows. So float32 takes the way with the fewest
-        steps, and bfloat16 the way that stays in 16 bits.
-        """
-        if magnitude.dtype == jnp.int32 and round_mode == "rint":
-            return self._by_addition(magnitude) | sign >> 31 & 1 << self.bits - 1
-        sign = (sign >> 8 * sign.dtype.itemsize - 16).astype(jnp.int16)
-        return self._in_16_bits(top_half(magnitude), sign, round_mode)
-
-    def _by_addition(self, magnitude: jax.Array) -> jax.Array:
         """Adds an anchor whose last place is one step of the type, so that the processor rounds."""
-        magnitude = jnp.clip(magnitude, 0, bits_of(self.max_value))
+        bits = _without_nan(x)
+        magnitude = jnp.minimum(bits & MAGNITUDE, bits_of(self.max_value))
+        if round_mode == "round":
+            magnitude |= 1  # Moves a tie away from zero, and changes no other result.
         lowest = self.min_exponent + BIAS << FRACTION_BITS
         binade = jnp.maximum(magnitude & INFINITY, lowest)
         spare = FRACTION_BITS - self.fraction_bits
         # The anchor's low bits count the codes of the binades below, and the sum adds the rest.
         anchor = binade + (binade >> spare) + ((spare << FRACTION_BITS) - (lowest >> spare))
-        return to_bits(from_bits(magnitude) + from_bits(anchor)) & 0xFF
-
-    def _in_16_bits(self, magnitude: jax.Array, sign: jax.Array, round_mode: str) -> jax.Array:
-        # Within a binade the code is linear in the bits. `unrounded` is the code times 256. It
-        # starts at half the smallest step, and its slope doubles in each binade up to the normal
-        # ones. It is unsigned because LLVM then has one instruction for `maximum(a, b) - b`.
-        zero = self.min_exponent - self.fraction_bits - 2 + BIAS << 7
-        top = (bits_of(self.max_value) >> 16) - zero
-        unrounded = jnp.clip(magnitude - zero, 127, top).astype(jnp.uint16)
-        for binade in range(self.fraction_bits + 1):
-            unrounded += jnp.maximum(unrounded, 256 << binade) - (256 << binade)
+        total = from_bits(magnitude) + from_bits(anchor)
+        code = to_bits(total)
         if round_mode == "floor":
-            increment = (sign >> 15 & -magnitude >> 15 & 255).astype(jnp.uint16)
-        else:
-            increment = jnp.uint16(128) if round_mode == "round" else 127 + (unrounded >> 8 & 1)
-        sign_bit = (sign.astype(jnp.uint16) & 0x8000) >> 8 - self.bits
-        return ((unrounded + increment | sign_bit) >> 8).astype(jnp.int16)
+            growth = to_bits(opaque(total) - from_bits(anchor)) - magnitude
+            code += jnp.where(bits < 0, (growth < 0).astype(jnp.int32), -growth >> 31)
+        # Clipping keeps the sign, and lets a processor go on with four times as many lanes.
+        sign = jnp.clip(bits, -128, 127).astype(jnp.int8) >> 8 - self.bits & -1 << self.bits - 1
+        return (code.astype(jnp.int8) | sign).astype(jnp.int32)
 
     def decode(self, codes: jax.Array) -> jax.Array:
         """Moves the fields into a float16, subnormals included, and then corrects the bias."""
@@ -143,13 +125,6 @@ def _hifloat8_values() -> np.ndarray:
     return np.array([*positive, np.nan, *np.negative(positive[1:])], np.float32)
 
 
-def nearest_integer(x: jax.Array, *limits: int) -> jax.Array:
-    """Rounds ties to even, and clips to `limits` if given. Without them `x` must be below 2**22."""
-    anchor = 1.5 * MIN_NORMAL  # Floats of this size are 1 apart, so adding it rounds.
-    total, zero = to_bits(x + anchor), bits_of(anchor)
-    return (jnp.clip(total, *(zero + limit for limit in limits)) if limits else total) - zero
-
-
 @dataclasses.dataclass(frozen=True)
 class Integer:
     """Two's complement, or unsigned."""
@@ -168,14 +143,14 @@ class Integer:
 
     def encode(self, x: jax.Array, round_mode: str = "rint") -> jax.Array:
         """The codes come sign-extended."""
-        bits = to_bits(x)
-        # Going through the bits also keeps a product in `x` apart from the addition below.
-        bits = jnp.where(bits & MAGNITUDE > INFINITY, 0, bits)
+        bits = _without_nan(x)
         if self.bits == 32:
             return jnp.rint(from_bits(bits)).astype(jnp.int32)  # XLA's conversion saturates.
         if round_mode == "round":
             bits |= 1  # Moves a tie away from zero, and changes no other result.
-        return nearest_integer(from_bits(bits), self.min_value, self.max_value)
+        anchor = 1.5 * MIN_NORMAL  # Floats of this size are 1 apart, so adding it rounds.
+        nearest = jnp.maximum(to_bits(from_bits(bits) + anchor), 0) - bits_of(anchor)
+        return jnp.clip(nearest, self.min_value, self.max_value)
 
     def decode(self, codes: jax.Array) -> jax.Array:
         return self.extend(codes).astype(jnp.float32)

@@ -1,121 +1,119 @@
-"""Single float32 operations, each rounded once to nearest even, on every platform.
+"""Single IEEE operations, each rounded once to nearest even, with subnormals, on every platform.
 
-Written plainly, these are fused, regrouped or turned into reciprocals by XLA. Here subnormal
-operands and results count as zero, as they do on XLA's CPU and TPU back ends and in ascend950's
-divider. `subnormals.py` is for the steps that must keep them.
-
-The longer functions are jitted so that they are traced once for each shape, not at each use.
+They work in float32, or in float64 if an operand has that type. Where a function takes `flushes`,
+that makes subnormal operands and results count as zero, as they do in ascend950's divider.
 """
 
-from collections.abc import Callable
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-from jax_ascend.numerics import corrected
+from jax_ascend.numerics import guarded
 from jax_ascend.numerics.bits import (
-    INFINITY,
-    MAGNITUDE,
     QUIET_NAN,
-    float_of,
+    bits_of,
+    choose,
     from_bits,
+    magnitude_bits,
     shift_to_nearest_even,
     to_bits,
 )
-from jax_ascend.numerics.xla_hints import by_platform, opaque
 
 
 def widen(x: jax.Array) -> jax.Array:
-    """A float16, bfloat16 or float32 array as float32, with every bit kept."""
+    """A float16, bfloat16, float32 or integer array as float32. A float keeps every bit."""
     if x.dtype == jnp.bfloat16:
-        return float_of(to_bits(x))
+        return from_bits(to_bits(x).astype(jnp.int32) << 16)
     return x.astype(jnp.float32)
 
 
-@jax.jit(static_argnames=("dtype", "may_be_nan"))
-def narrow(x: jax.Array, dtype: DTypeLike, may_be_nan: bool = True) -> jax.Array:
-    """Rounds float32 to `dtype`, in a way that a later widening cannot cancel."""
+def narrow(x: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """Rounds to `dtype`. Every NaN becomes the same one, since processors differ in theirs."""
     if dtype == jnp.bfloat16:
-        bits = to_bits(x)
-        if may_be_nan:  # Rounding could turn it into another value.
-            bits = jnp.where(bits & MAGNITUDE > INFINITY, QUIET_NAN, bits)
+        bits = jnp.where(x != x, QUIET_NAN, to_bits(x))
         return from_bits(shift_to_nearest_even(bits, 16), dtype)
-    return opaque(x.astype(dtype))
+    # After a root, LLVM would drop this choice if it were made by comparing floats.
+    is_nan = magnitude_bits(x) > bits_of(np.inf, x.dtype)
+    x = from_bits(jnp.where(is_nan, bits_of(np.nan, x.dtype), to_bits(x)), x.dtype)
+    return x if dtype == x.dtype else guarded.exact_convert(x, dtype=np.dtype(dtype))
 
 
 def round_to(x: jax.Array, dtype: DTypeLike) -> jax.Array:
     """The float32 value of `x` rounded to `dtype`."""
-    return widen(narrow(x, dtype))
+    return x if dtype == jnp.float32 else widen(narrow(x, dtype))
+
+
+def flush(x: jax.Array) -> jax.Array:
+    """What would be subnormal in float32 becomes a zero of the same sign."""
+    if x.dtype == jnp.float16:
+        return x
+    bits = to_bits(x)
+    is_subnormal = bits & bits_of(np.inf, x.dtype) == 0
+    return from_bits(bits ^ magnitude_bits(x) & -is_subnormal.astype(bits.dtype), x.dtype)
+
+
+def negate(x: jax.Array) -> jax.Array:
+    bits = to_bits(x)
+    return from_bits(bits ^ np.iinfo(bits.dtype).min, x.dtype)
 
 
 def add(a: ArrayLike, b: ArrayLike) -> jax.Array:
-    """`a + b`. For a product plus a term, use `multiply_add`."""
-    if isinstance(a, jax.Array) != isinstance(b, jax.Array):
-        # XLA drops the addition of a constant zero, which would turn -0 into +0.
-        array, constant = (a, b) if isinstance(a, jax.Array) else (b, a)
-        if not np.any(constant):
-            a, b = array, opaque(*jnp.broadcast_arrays(*_float32(constant, array)))
-    return _flushing(lax.add, a, b)
+    return guarded.exact_add(*_floats(a, b))
 
 
 def subtract(a: ArrayLike, b: ArrayLike) -> jax.Array:
-    return _flushing(lax.sub, a, b)
+    a, b = _floats(a, b)
+    return add(a, negate(b))
 
 
 def multiply(a: ArrayLike, b: ArrayLike) -> jax.Array:
-    return _flushing(lax.mul, a, b)
+    return guarded.exact_multiply(*_floats(a, b))
 
 
-def settled(product: jax.Array) -> jax.Array:
-    """A product that the code generator cannot fuse with the addition that follows."""
-    return jnp.where(product == product, product, jnp.nan)
+def fused_multiply_add(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> jax.Array:
+    return guarded.fused_multiply_add(*_floats(a, b, c))
 
 
-def multiply_add(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> jax.Array:
-    """`(a * b) + c`, rounded twice."""
-    return add(settled(multiply(a, b)), c)
+def divide(a: ArrayLike, b: ArrayLike, flushes: bool = False) -> jax.Array:
+    if flushes:
+        return flush(guarded.exact_divide(*map(flush, _floats(a, b))))
+    return guarded.exact_divide(*_floats(a, b))
 
 
-@jax.jit
-def divide(a: ArrayLike, b: ArrayLike) -> jax.Array:
-    def on_cpu(a: jax.Array, b: jax.Array) -> jax.Array:
-        # A divisor that is a constant or a broadcast would become a reciprocal.
-        return a / opaque(b, a)
-
-    def in_float64(a: jax.Array, b: jax.Array) -> jax.Array:
-        # A float32 quotient survives the second rounding. XLA would not fuse `corrected.divide`.
-        top, bottom = corrected.flush(a), corrected.flush(opaque(b, a))
-        with jax.enable_x64(True):
-            quotient = (top.astype(jnp.float64) / bottom.astype(jnp.float64)).astype(jnp.float32)
-        return corrected.flush(quotient)
-
-    if getattr(a, "dtype", None) == jnp.float64:  # No platform approximates this one.
-        return opaque(on_cpu(jnp.asarray(a), jnp.asarray(b)))
-    operands = jnp.broadcast_arrays(*_float32(a, b))
-    return opaque(
-        lax.platform_dependent(*operands, cpu=on_cpu, cuda=in_float64, default=corrected.divide)
-    )
-
-
-@jax.jit
 def square_root(x: jax.Array) -> jax.Array:
-    return opaque(by_platform(jnp.sqrt, corrected.square_root, x))
+    return guarded.exact_root(x)
 
 
-def _float32(*operands: ArrayLike) -> list[jax.Array]:
-    return [jnp.asarray(operand, jnp.float32) for operand in operands]
+def less(a: ArrayLike, b: ArrayLike) -> jax.Array:
+    return guarded.exact_less(*_floats(a, b))
 
 
-@jax.jit(static_argnums=0)
-def _flushing(operation: Callable[..., jax.Array], a: ArrayLike, b: ArrayLike) -> jax.Array:
-    def on_cpu(a: jax.Array, b: jax.Array) -> jax.Array:
-        return opaque(operation(a, b))
+def minimum(a: ArrayLike, b: ArrayLike) -> jax.Array:
+    """NaN if either is. Of two zeros it is `a`."""
+    a, b = _floats(a, b)
+    return choose(less(b, a) | (b != b), b, a)
 
-    def elsewhere(a: jax.Array, b: jax.Array) -> jax.Array:
-        # Flushing also keeps XLA from regrouping, so this needs no `opaque`.
-        return corrected.flush(operation(corrected.flush(a), corrected.flush(b)))
 
-    return by_platform(on_cpu, elsewhere, *jnp.broadcast_arrays(*_float32(a, b)))
+def maximum(a: ArrayLike, b: ArrayLike) -> jax.Array:
+    """NaN if either is. Of two zeros it is `a`."""
+    a, b = _floats(a, b)
+    return choose(less(a, b) | (b != b), b, a)
+
+
+def clip(x: jax.Array, lowest: float, highest: float) -> jax.Array:
+    return maximum(minimum(x, highest), lowest)
+
+
+def scale_and_shift(x: jax.Array, factor: jax.Array | None, term: jax.Array | None) -> jax.Array:
+    """`(x * factor) + term` in float32. An absent term is skipped, so that -0 survives."""
+    x = widen(x) if factor is None else multiply(widen(x), widen(factor))
+    return x if term is None else add(x, widen(term))
+
+
+def _floats(*operands: ArrayLike) -> list[jax.Array]:
+    is_double = any(isinstance(x, jax.Array) and x.dtype == jnp.float64 for x in operands)
+    convert = functools.partial(jnp.asarray, dtype=jnp.float64 if is_double else jnp.float32)
+    return list(map(convert, operands))

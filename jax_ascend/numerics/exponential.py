@@ -9,22 +9,21 @@ import jax
 import jax.numpy as jnp
 
 from jax_ascend.numerics import exact
-from jax_ascend.numerics.bits import FRACTION_BITS, MIN_NORMAL, from_bits, to_bits
-from jax_ascend.numerics.xla_hints import opaque
+from jax_ascend.numerics.bits import FRACTION_BITS, MIN_NORMAL, bits_of, choose, from_bits, to_bits
+from jax_ascend.numerics.guards import opaque
 
 _LOG2_E = 1.442695
 # ln 2 in two parts of 16 bits, so that their products with an 8-bit integer are exact.
 _LN2_HIGH, _LN2_LOW = float.fromhex("0x1.62e4p-1"), float.fromhex("0x1.7f7ep-20")
 # Of r**3 to r**6, in a minimax fit of exp(r) for |r| <= ln(2) / 2.
 _COEFFICIENTS = (0.16666542, 0.04166738, 0.008366756, 0.0013851391)
-# The least and the greatest argument whose result is a normal number.
-_LOWEST, _HIGHEST = -87.33654, 88.72283
+# The least argument whose result is not 0, and the least and greatest whose result is normal.
+_VANISHING, _LOWEST, _HIGHEST = -104.0, -87.33654, 88.72283
+_LIFT = 32  # Times 2**32, every result that is not 0 is normal.
 
 
-@jax.custom_jvp
-@jax.jit
-def exp(x: jax.Array) -> jax.Array:
-    """`e**x` within 1 ulp. A result below 2**-126 is 0, as on the chips.
+def exp(x: jax.Array, flushes: bool = False) -> jax.Array:
+    """`e**x` within 1 ulp. With `flushes`, a result below 2**-126 is 0.
 
     >>> exp(jnp.array([0.0, 1.0, -jnp.inf])).tolist()
     [1.0, 2.7182817459106445, 0.0]
@@ -46,26 +45,29 @@ def exp(x: jax.Array) -> jax.Array:
     small_terms = 0.5 * square + (cubic + r_low + higher)
     exp_r = 1 + (r_high + small_terms)
 
-    y = from_bits(to_bits(exp_r) + (to_bits(anchored) << FRACTION_BITS))
+    bits = to_bits(exp_r) + (to_bits(anchored) << FRACTION_BITS)
+    if not flushes:
+        lift = jnp.where(x < _LOWEST, jnp.int32(_LIFT << FRACTION_BITS), 0)
+        bits = to_bits(exact.multiply(from_bits(bits + lift), from_bits(bits_of(1) - lift)))
+    y = from_bits(jnp.where(x < (_LOWEST if flushes else _VANISHING), 0, bits))
     infinity_or_nan = x + jnp.inf
-    return jnp.where(x < _LOWEST, 0, jnp.where(x <= _HIGHEST, y, infinity_or_nan))
+    return choose(x <= _HIGHEST, y, infinity_or_nan)
 
 
-@exp.defjvp
-def _exp_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
-    y = exp(*primals)
-    return y, y * tangents[0]
-
-
-def gate(a: jax.Array, slope: float = 1.0) -> jax.Array:
+def gate(a: jax.Array, slope: float = 1.0, flushes: bool = False) -> jax.Array:
     """`a / (1 + exp(a * -slope))` in float32: the SiLU with which SwiGLU gates its other half."""
-    exponent = -a if slope == 1 else exact.settled(exact.multiply(a, -slope))
-    return exact.divide(a, exact.add(1, exp(exponent)))
+    return _over_one_plus_exp(a, -a if slope == 1 else exact.multiply(a, -slope), flushes)
 
 
-def sigmoid(a: jax.Array) -> jax.Array:
+def sigmoid(a: jax.Array, flushes: bool = False) -> jax.Array:
     """`1 / (1 + exp(-a))` in float32."""
-    return exact.divide(1, exact.add(1, exp(-a)))
+    return _over_one_plus_exp(1.0, -a, flushes)
+
+
+def _over_one_plus_exp(top: jax.Array | float, exponent: jax.Array, flushes: bool) -> jax.Array:
+    # Beside 1 a subnormal power is lost anyway, and a subnormal `top` has a subnormal quotient.
+    quotient = exact.divide(top, 1 + exp(exponent, flushes=True))
+    return exact.flush(quotient) if flushes else quotient
 
 
 def _product(a: jax.Array, b: jax.Array | float) -> jax.Array:

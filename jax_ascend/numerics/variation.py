@@ -8,13 +8,13 @@ cached trace would ignore the block.
 import contextlib
 import contextvars
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jax_ascend.numerics.bits import INFINITY, SIGN, from_bits, magnitude_bits, to_bits
+from jax_ascend.numerics.bits import INFINITY, SIGN, choose, from_bits, magnitude_bits, to_bits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,16 +35,16 @@ class FreeStep:
 
     def vary(self, value: jax.Array) -> jax.Array:
         """Marks the step's float32 result. Zeros, infinities and NaNs never move."""
-        ulps = _current.get().ulps.get(self)
+        ulps = current().of(self)
         if ulps is None or value.dtype != jnp.float32:
             return value
         magnitude = magnitude_bits(value)
         moved = jnp.clip(magnitude + ulps, 0, INFINITY) | to_bits(value) & SIGN
-        return jnp.where((magnitude > 0) & (magnitude < INFINITY), from_bits(moved), value)
+        return choose((magnitude > 0) & (magnitude < INFINITY), from_bits(moved), value)
 
     def vary_sum(self, total: jax.Array, sum_of_magnitudes: Callable[[], jax.Array]) -> jax.Array:
         """Marks a sum that can cancel, whose error grows with its terms and not with itself."""
-        ulps = _current.get().ulps.get(self)
+        ulps = current().of(self)
         if ulps is None:
             return total
         error = ulps.astype(jnp.float32) * 2.0**-23 * sum_of_magnitudes()
@@ -60,25 +60,34 @@ EXPONENTIAL = FreeStep(*_EXP_BITS, ulps=4)
 SIGMOID = FreeStep(*_EXP_BITS, ulps=8)  # An exponential and the division behind it.
 
 
-class _Variation(NamedTuple):
-    ulps: Mapping[FreeStep, jax.Array]
-    skips_last_cast: bool
+class Variation(NamedTuple):
+    """Each of `steps` moves its results by its entry of `ulps`, an int32 scalar."""
+
+    steps: tuple[FreeStep, ...] = ()
+    ulps: tuple[jax.Array, ...] = ()
+    skips_last_cast: bool = False
+
+    def of(self, step: FreeStep) -> jax.Array | None:
+        return self.ulps[self.steps.index(step)] if step in self.steps else None
 
 
-_UNVARIED = _Variation({}, skips_last_cast=False)
+_UNVARIED = Variation()
 _current = contextvars.ContextVar("variation", default=_UNVARIED)
 
 
 @contextlib.contextmanager
-def varied(ulps: Mapping[FreeStep, jax.Array], *, skips_last_cast: bool) -> Iterator[None]:
-    """Kernels traced in this block move each step's results by its `ulps`, an int32 scalar."""
-    token = _current.set(_Variation(ulps, skips_last_cast))
+def varied(variation: Variation) -> Iterator[None]:
+    token = _current.set(variation)
     try:
         yield
     finally:
         _current.reset(token)
 
 
+def current() -> Variation:
+    return _current.get()
+
+
 def skips_last_cast() -> bool:
     """Whether a saturating cast to a result must return its float32 input, one per element."""
-    return _current.get().skips_last_cast
+    return current().skips_last_cast

@@ -48,8 +48,10 @@ def test_no_free_step_goes_undeclared(name, monkeypatch):
         monkeypatch.setattr(variation.FreeStep, method, lambda s, v, *_: met.add(s) or v)
     call = rerun(name)
     prepared = call._call
-    jax.eval_shape(
-        lambda storages: prepared._deliver(prepared.recipe.kernel, storages),
-        prepared._storages(call.arguments),
-    )
+    # Kernels are traced once for each variation, and no other test has this one.
+    with variation.varied(variation.Variation(steps=(name,))):
+        jax.eval_shape(
+            lambda storages: prepared._deliver(prepared.recipe.kernel, storages),
+            prepared._storages(call.arguments),
+        )
     assert met == set(call.free_steps)

@@ -6,19 +6,53 @@ import numpy as np
 import pytest
 from support import BF16, F16, F32, assert_same, every_value, normal
 
-from jax_ascend.numerics import corrected, exact, reductions, subnormals
-from validation.oracle.floats import flushed
+from jax_ascend.kernels.row_blocks import map_elements, map_rows
+from jax_ascend.numerics import exact, flushing, reductions, software
+from validation.oracle.floats import flushed, fused_multiply_add
 
 A, B, C = (normal((64, 4096), F32, seed) for seed in range(3))
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-def random_floats(seed, count=200_000):
+def random_floats(seed, dtype=F32, count=100_000):
     """All exponents, with the special values well represented."""
-    rng = np.random.default_rng(seed)
-    x = rng.integers(2**32, size=count, dtype=np.uint32).view(F32)
-    specials = F32([0, -0.0, np.inf, -np.inf, np.nan, 1e-45, -1e-40, 1, -1, 2.0**-126, 3.4e38])
+    rng, kind = np.random.default_rng(seed), np.finfo(dtype)
+    x = rng.integers(2**kind.bits, size=count, dtype=f"uint{kind.bits}").view(dtype)
+    tiny = kind.smallest_subnormal
+    specials = dtype(
+        [0, -0.0, np.inf, -np.inf, np.nan, tiny, -999 * tiny, 1, -2, kind.tiny, kind.max]
+    )
     return np.where(rng.random(count) < 0.2, rng.choice(specials, count), x)
+
+
+def hard_pairs(dtype):
+    """Any two floats; two tiny ones; and a tiny one with a factor near 1, long or short."""
+    a, b, kind = random_floats(1, dtype), random_floats(2, dtype), np.finfo(dtype)
+    tiny = [np.ldexp(np.frexp(x)[0], kind.minexp + 9 - np.frexp(x)[1] % 64) for x in (a, b)]
+    near_one = np.ldexp(np.frexp(b)[0], np.frexp(a)[1] % 8 - 4)
+    pairs = (a, b), tiny, (tiny[0], near_one), (tiny[0], np.rint(near_one * 4) / 4)
+    return [np.concatenate(side) for side in zip(*pairs, strict=True)]
+
+
+def in_a_kernel(function):
+    return lambda *arrays: map_elements(function, *arrays)
+
+
+def as_for(platform):
+    def transform(function):
+        def run(*arrays):
+            anywhere = [jax.export.DisabledSafetyCheck.platform()]
+            export = jax.export.export(
+                jax.jit(function), platforms=[platform], disabled_checks=anywhere
+            )
+            return export(*arrays).call(*arrays)
+
+        return run
+
+    return transform
+
+
+WAYS = {"kernel": in_a_kernel, "cpu": jax.jit, "tpu": as_for("tpu")}
 
 
 def test_division_by_a_constant_or_a_row_scale_is_no_multiplication():
@@ -31,13 +65,15 @@ def test_quotients_of_quotients_are_not_regrouped():
     assert_same(twice(A), F32(1) / (F32(127) / A))
 
 
-def test_constant_factors_are_not_merged():
-    twice = jax.jit(lambda a: exact.multiply(exact.multiply(a, 0.3), 0.7))
+@pytest.mark.parametrize("module", [exact, flushing])
+def test_constant_factors_are_not_merged(module):
+    twice = jax.jit(lambda a: module.multiply(module.multiply(a, 0.3), 0.7))
     assert_same(twice(A), (A * F32(0.3)) * F32(0.7))
 
 
-def test_multiply_add_rounds_twice():
-    assert_same(jax.jit(exact.multiply_add)(A, B, C), A * B + C)
+@pytest.mark.parametrize("function", [exact.scale_and_shift, flushing.multiply_add])
+def test_a_product_and_a_sum_round_twice(function):
+    assert_same(jax.jit(function)(A, B, C), A * B + C)
 
 
 def test_adding_a_constant_zero_clears_the_sign_of_zero():
@@ -68,29 +104,42 @@ def test_extremes_keep_a_nan_in_long_rows_and_columns(dtype):
     assert_same(jax.jit(reductions.peak)(x), np.abs(wide).max(-1))
 
 
-def test_a_long_sum_of_squares_is_rounded_once():
+@pytest.mark.parametrize("way", [jax.vmap, lambda f: lambda x: map_rows(f, None, x)])
+def test_a_long_sum_of_squares_is_rounded_once(way):
     x = np.repeat(normal((16, 1), F32), 2**18 + 1, 1)  # Equal terms would make errors add up.
-    squares, _ = jax.jit(lambda x: reductions.sum_of_squares([x], lambda terms: terms[0]))(x)
+    x[0] *= 1e-24  # Its sum is subnormal.
+    with jax.enable_x64(True):
+        squares = jax.jit(way(reductions.sum_of_squares))(x)
     assert_same(squares, (x.astype(np.float64) ** 2).sum(-1).astype(F32))
 
 
-def test_a_place_is_tiny_only_if_all_its_terms_are_and_not_all_are_zero():
-    below = np.nextafter(F32(reductions.TINY), F32(0))
-    a = F32([[0], [-0.0], [1e-45], [below], [reductions.TINY], [1e-45]])
-    b = F32([[0], [0], [0], [-below], [0], [1]])
-    _, has_tiny = jax.jit(lambda *terms: reductions.sum_of_squares(terms, sum))(a, b)
-    assert has_tiny.tolist() == [False, False, True, True, False, False]
+def every_operation(a, b):
+    arithmetic = exact.add, exact.subtract, exact.multiply, exact.divide, exact.less
+    return *(operation(a, b) for operation in arithmetic), exact.square_root(a)
 
 
-def test_sums_products_and_reciprocals_can_keep_subnormals():
-    a, b = random_floats(1), random_floats(2)
-    small = [(x.view(np.int32) & ~0x7E000000).view(F32) for x in (a, b)]
-    near_one = (b.view(np.int32) & ~0x40000000 | 0x3C000000).view(F32)
-    for pair in ((a, b), small, (small[0], near_one)):
-        assert_same(subnormals.add(*pair), pair[0] + pair[1])
-        assert_same(subnormals.subtract(*pair), pair[0] - pair[1])
-        assert_same(subnormals.multiply(*pair), pair[0] * pair[1])
-    assert_same(subnormals.reciprocal(flushed(a)), 1 / flushed(a))
+@pytest.mark.parametrize(
+    ("way", "dtype"), [*((way, F32) for way in WAYS), ("kernel", np.float64), ("cpu", np.float64)]
+)
+def test_each_operation_is_ieee_with_subnormals(way, dtype):
+    a, b = hard_pairs(dtype)
+    with jax.enable_x64(dtype != F32):
+        got = WAYS[way](every_operation)(a, b)
+    assert_same(got, (a + b, a - b, a * b, a / b, a < b, np.sqrt(a)))
+
+
+@pytest.mark.parametrize("way", ["kernel", "cpu"])
+def test_a_fused_multiply_add_rounds_once(way):
+    a, b = hard_pairs(F32)
+    # The last term makes a float64 sum land on a tie of float32 that the true sum misses.
+    for c in (b[::-1], -(a * b), np.ldexp(a, -60)):
+        assert_same(WAYS[way](exact.fused_multiply_add)(a, b, c), fused_multiply_add(a, b, c))
+
+
+def test_a_flushing_division_loses_subnormal_operands_and_results():
+    a, b = hard_pairs(F32)
+    got = jax.jit(lambda a, b: exact.divide(a, b, flushes=True))(a, b)
+    assert_same(got, flushed(flushed(a) / flushed(b)))
 
 
 def off_by(ulps, operation):
@@ -104,31 +153,17 @@ def off_by(ulps, operation):
 def test_a_wrong_quotient_or_root_is_corrected(ulps):
     a = np.concatenate([random_floats(3), A.ravel(), np.arange(1, 5000, dtype=F32) ** 2])
     b = np.concatenate([random_floats(4), B.ravel(), np.arange(1, 5000, dtype=F32)])
-    quotient = corrected.divide(a, b, estimate=off_by(ulps, jnp.divide))
-    assert_same(quotient, flushed(flushed(a) / flushed(b)))
-    assert_same(corrected.square_root(a, estimate=off_by(ulps, jnp.sqrt)), np.sqrt(flushed(a)))
+    quotient = jax.jit(lambda a, b: software.divide(a, b, off_by(ulps, jnp.divide)))
+    assert_same(quotient(a, b), a / b)
+    assert_same(jax.jit(lambda a: software.square_root(a, off_by(ulps, jnp.sqrt)))(a), np.sqrt(a))
 
 
-def test_the_corrected_quotient_is_the_cpu_quotient_at_the_ends_of_the_range():
-    steps = np.arange(-64, 64, dtype=np.int32)
-    for edge, divisor in ((2.0**-125, 2), (2.0**126, 0.25)):
-        a, b = np.broadcast_arrays(
-            (F32(edge).view(np.int32) + steps).view(F32),
-            (F32(divisor).view(np.int32) + steps[:, None]).view(F32),
-        )
-        assert_same(corrected.divide(a, b), jax.jit(exact.divide)(a, b))
-
-
-@pytest.mark.parametrize(
-    ("platform", "remedy"), [("cpu", []), ("cuda", ["xf64"]), ("tpu", ["shift_left"])]
-)
-def test_the_remedy_is_chosen_when_lowering(platform, remedy):
-    text = jax.jit(exact.divide).trace(A, B).lower(lowering_platforms=(platform,)).as_text()
-    assert [sign for sign in ("xf64", "shift_left") if sign in text] == remedy
+def test_a_tpu_is_given_no_float64():
+    assert "xf64" in jax.jit(exact.divide).lower(A, B).as_text()
+    traced = jax.jit(every_operation).trace(A, B)
+    assert "64>" not in traced.lower(lowering_platforms=("tpu",)).as_text()
 
 
 def test_a_gpu_quotient_is_rounded_correctly():
-    a, b = random_floats(3), random_floats(4)
-    anywhere = [jax.export.DisabledSafetyCheck.platform()]
-    exported = jax.export.export(exact.divide, platforms=["cuda"], disabled_checks=anywhere)(a, b)
-    assert_same(exported.call(a, b), flushed(flushed(a) / flushed(b)))
+    a, b = random_floats(3), random_floats(4)  # Its hardware would keep the subnormals.
+    assert_same(as_for("cuda")(exact.divide)(a, b), flushed(flushed(a) / flushed(b)))

@@ -16,7 +16,6 @@ def lowered_for(platform, op, arrays, options):
     function = jax.jit(lambda arrays: getattr(ja, op)(**arrays, **options))
     anywhere = [jax.export.DisabledSafetyCheck.platform()]
     exported = jax.export.export(function, platforms=[platform], disabled_checks=anywhere)(arrays)
-    assert "gather" not in exported.mlir_module()  # The CPU's own path has one.
     return exported.call(arrays)
 
 

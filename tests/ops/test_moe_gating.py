@@ -73,12 +73,14 @@ def test_scores_are_summed_in_pairs_whatever_the_machine():
     while total.shape[1] > 1:
         total = np.add(*np.split(np.pad(total, [(0, 0), (0, total.shape[1] % 2)]), 2, 1))
     assert (total != terms.cumsum(1)[:, -1:]).any()
-    assert_same(jax.jit(gating.normalised, static_argnums=1)(terms, 0.0), terms / total)
+    got = gating.weights(terms, epsilon=0.0, factor=1.0, dtype=F32, flushes=False)
+    assert_same(got, terms / total)
 
 
-def test_subnormal_scores_tie_here_though_a2_would_order_them():
-    _, picks, _ = ja.moe_gating_top_k_softmax(F32([[0, -95, -90]]), k=2, soc=A2)
-    assert picks.tolist() == [[0, 1]]
+@pytest.mark.parametrize(("soc", "second"), [(A2, 2), ("ascend950", 1)])
+def test_subnormal_scores_are_ordered_unless_the_chip_flushes_them(soc, second):
+    _, picks, _ = ja.moe_gating_top_k_softmax(F32([[0, -95, -90]]), k=2, soc=soc)
+    assert picks.tolist() == [[0, second]]
 
 
 @pytest.mark.parametrize(

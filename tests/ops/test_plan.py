@@ -6,7 +6,7 @@ import pytest
 from support import BF16, F32, normal, shaped
 
 import jax_ascend as ja
-from jax_ascend.kernels import elementwise
+from jax_ascend.kernels.math import elementwise
 
 
 def test_a_plan_keeps_its_chip_and_its_static_arguments():

@@ -8,6 +8,7 @@ from catalogued import SMALL, assert_as_bare, case, sample_names
 from support import BF16, E4M3, F32, assert_same, normal, shaped
 
 import jax_ascend as ja
+from jax_ascend.native.choice import PLAIN, compiling_for
 from validation.catalogue import calls, entries
 
 TALL = calls(256)
@@ -70,13 +71,11 @@ def test_the_arithmetic_for_accelerators_gives_the_same_bytes(name, platform, mo
         branches_taken.append(branches.get(platform, default))
         return branches_taken[-1](*operands)
 
-    with monkeypatch.context() as patch, pretended_platform(object()):
+    with monkeypatch.context() as patch, pretended_platform(object()), compiling_for(PLAIN):
         patch.setattr(jax.lax, "platform_dependent", take_branch)
-        traced = jax.jit(call).trace(call.rows, call.shared)
-    if not branches_taken:
-        assert "platform_index" not in str(traced.jaxpr)
-        return
-    got = traced.lower().compile()(call.rows, call.shared)
+        lowered = jax.jit(call).lower(call.rows, call.shared)
+    assert branches_taken
+    got = lowered.compile()(call.rows, call.shared)
     call.assert_agrees(got)
     if not call.entry.lend:  # Another platform may sum the squares in another way.
         assert_as_bare(call, got)
@@ -108,20 +107,20 @@ def test_symbolic_sizes_export_unless_a_tiling_needs_them():
         jax.eval_shape(ja.dynamic_quant, x)
 
 
-QUICK = {*entries(), "dynamic_quant groups"}  # That one reads its rare rows a second time.
-LEAN = [case(n, id=n, slow=n not in QUICK) for n, call in SMALL.items() if call.sample.lean]
+LEAN = [name for name, call in SMALL.items() if call.sample.lean]
 
 
 @pytest.mark.parametrize("shape", [case((2048, 4096), id="even", slow=True), (2047, 4304)])
 @pytest.mark.parametrize("name", LEAN)
-def test_temporaries_stay_under_a_tenth_of_the_input(name, shape):
+def test_temporaries_stay_under_a_twentieth_of_the_input(name, shape):
     call = calls(*shape)[name]
     memory = jax.jit(call).lower(*call.shapes).compile().memory_analysis()
     largest = max(a.size * a.dtype.itemsize for a in jax.tree.leaves(call.shapes))
-    assert memory.temp_size_in_bytes < 0.1 * largest
+    assert memory.temp_size_in_bytes < 0.05 * largest
 
 
 def test_the_kernel_is_mapped_over_the_blocks_of_the_tiling():
     x = jnp.ones((192, 64), BF16)
     assert ja.plan(ja.dynamic_quant, x).tiling.split.rows_per_block == 3
-    assert "f32[64,3,64]" in str(jax.make_jaxpr(ja.dynamic_quant)(x))
+    traced = jax.jit(ja.dynamic_quant).trace(x)
+    assert "tensor<64x3x64xf32>" in traced.lower(lowering_platforms=("cuda",)).as_text()

@@ -19,7 +19,8 @@ def lend_rstd(oracle: Callable[..., Results], arguments: Arguments, got: Results
     if total.size == 0:
         return {}
     with np.errstate(all="ignore"):
-        mean_square = np.mean(total**2, axis=-1, keepdims=True) + arguments.get("epsilon", 1e-6)
+        squares = np.sum(total**2, axis=-1, keepdims=True).astype(np.float32)  # It may overflow.
+        mean_square = squares / np.float64(total.shape[-1]) + arguments.get("epsilon", 1e-6)
         exact = (mean_square**-0.5).astype(np.float32)
     best, leading = exact, total.shape[:-1]
     by_row = [name for name, a in got.items() if a.size and a.shape[: len(leading)] == leading]

@@ -4,7 +4,8 @@ import numpy as np
 
 from validation.oracle.chips import generation
 from validation.oracle.dtypes import Array
-from validation.oracle.floats import exp32, f32, fused_multiply_add, quiet, round_to
+from validation.oracle.floats import f32, fused_multiply_add, quiet, round_to
+from validation.oracle.steps import divide, exponential
 
 Scalar = complex | np.generic | Array
 
@@ -19,7 +20,7 @@ def exp(x: Array, *, out: Array | None = None, soc: str = "ascend950") -> Array:
     elif dtype == "float64":
         wide = np.exp(x)
     else:
-        wide = exp32(f32(x))
+        wide = exponential(f32(x), soc)
     return _deliver(round_to(wide, dtype), out)
 
 
@@ -47,7 +48,7 @@ def addcdiv(
     elif dtype == "float64":
         result = (numerator / denominator) * factor + base
     else:
-        result = fused_multiply_add(f32(numerator) / f32(denominator), f32(factor), f32(base))
+        result = fused_multiply_add(divide(numerator, denominator, soc), f32(factor), f32(base))
     return _deliver(round_to(result, dtype), out)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from validation.oracle.codecs import stored_zeros
 from validation.oracle.dtypes import Array, DtypeArgument, dtype_name
-from validation.oracle.floats import f32, quiet, round_to
+from validation.oracle.floats import f32, flushed, quiet, round_to
 from validation.oracle.mx import dynamic_mx_quant
 from validation.oracle.norms import padded_mean_square, refined_root
 
@@ -60,7 +60,7 @@ def add_rms_norm_dynamic_mx_quant(
 def _rstd(u: Array, epsilon: float, given: Array | None) -> Array:
     if given is not None:
         return f32(given).reshape(*u.shape[:-1], 1)
-    return refined_root(padded_mean_square(u, 1, epsilon))
+    return refined_root(flushed(padded_mean_square(u, 1, epsilon)))
 
 
 def _quantise(

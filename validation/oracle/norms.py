@@ -8,7 +8,7 @@ import numpy as np
 from validation.oracle.chips import generation
 from validation.oracle.codecs import largest_value, store, stored_zeros
 from validation.oracle.dtypes import Array, DtypeArgument, dtype_name, storage_dtype
-from validation.oracle.floats import ONE, f32, quiet, round_to, through
+from validation.oracle.floats import ONE, f32, flushed, quiet, round_to, through
 from validation.oracle.steps import divide
 
 # Known only roughly: it is where a float16 row outgrows the buffer of an ascend910 core.
@@ -29,7 +29,7 @@ def rms_norm(
     """Returns `(y, rstd)`."""
     dtype = input.dtype.name
     x = f32(input)
-    rstd = _rstd(x, gamma.ndim, epsilon, rstd)
+    rstd = _rstd(x, gamma.ndim, epsilon, rstd, soc)
     if x.size == 0:
         return round_to(x, dtype), rstd
     normalised = x * rstd
@@ -54,7 +54,7 @@ def add_rms_norm(
     wide_sum = f32(x1) + f32(x2)
     x = round_to(wide_sum, dtype)
     if x.size == 0:
-        return x.copy(), _rstd(wide_sum, gamma.ndim, epsilon, rstd), x
+        return x.copy(), _rstd(wide_sum, gamma.ndim, epsilon, rstd, soc), x
 
     is_950 = generation(soc) == "950"
     is_a2_bfloat16 = generation(soc) == "a2" and dtype == "bfloat16"
@@ -67,7 +67,9 @@ def add_rms_norm(
     else:
         measured, scaled = f32(x), f32(x)
 
-    rstd = _rstd(measured, gamma.ndim, epsilon, rstd, is_950 and gamma.size <= _LONGEST_UNSPLIT_ROW)
+    rstd = _rstd(
+        measured, gamma.ndim, epsilon, rstd, soc, is_950 and gamma.size <= _LONGEST_UNSPLIT_ROW
+    )
     normalised = scaled * rstd if is_950 else through(scaled * rstd, dtype)
     return round_to(normalised * f32(gamma), dtype), rstd, x
 
@@ -98,7 +100,9 @@ def add_rms_norm_dynamic_quant(
             return np.zeros((), storage_dtype(name)), np.zeros((), np.float32)
         if x1.size == 0:
             return stored_zeros(x1.shape, name), np.zeros(x1.shape[:-1], np.float32)
-        u = (wide_sum * _rstd(wide_sum, 1, epsilon, rstd, generation(soc) == "950")) * f32(gamma)
+        u = (wide_sum * _rstd(wide_sum, 1, epsilon, rstd, soc, generation(soc) == "950")) * f32(
+            gamma
+        )
         if beta is not None:
             u = u + f32(beta)
         if smooth_scale is not None:
@@ -133,7 +137,7 @@ def refined_root(mean_square: Array) -> Array:
 
 
 def _rstd(
-    x: Array, axis_count: int, epsilon: float, given: Array | None, refines: bool = False
+    x: Array, axis_count: int, epsilon: float, given: Array | None, soc: str, refines: bool = False
 ) -> Array:
     shape = x.shape[:-axis_count] + (1,) * axis_count
     if given is not None:
@@ -141,4 +145,6 @@ def _rstd(
     if x.size == 0:
         return np.zeros(shape, np.float32)  # No kernel runs, so nothing is written.
     mean_square = padded_mean_square(x, axis_count, epsilon)
+    if generation(soc) == "950":
+        mean_square = flushed(mean_square)
     return refined_root(mean_square) if refines else ONE / np.sqrt(mean_square)

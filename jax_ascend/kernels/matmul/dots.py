@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jax_ascend.numerics.guards import by_platform, fenced, materialised, opaque
 from jax_ascend.numerics.variation import PRODUCT_SUM
-from jax_ascend.numerics.xla_hints import by_platform, fenced, materialised, opaque
 
 _TERMS, _VECTOR = 8, 16  # A short sum is unrolled, and vectorised across its results.
 _LONGEST_JOINED = 32  # XLA fuses a shorter sum with the one before it, even across a barrier.

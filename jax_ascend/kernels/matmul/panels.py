@@ -14,11 +14,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jax_ascend.core.sharding import may_be_sharded
+from jax_ascend.core.sharding import by_placement
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.matmul import dots
 from jax_ascend.kernels.matmul.storage import Index, Span, Storage, divided
-from jax_ascend.numerics.xla_hints import by_platform, materialised
+from jax_ascend.numerics.guards import materialised
 
 FEW_ROWS = 64
 _SMALL_WEIGHT = 1 << 16  # In elements. Any way to multiply by it is fast enough.
@@ -110,8 +110,7 @@ def by_panels(
     (depth, width), rows = weight.storage.shape(weight.array), math.prod(x.shape[:-1])
     splits_words = group_size % weight.storage.lanes(weight.array)
     is_worthwhile = rows <= FEW_ROWS and depth * width > _SMALL_WEIGHT
-    # A slice of a sharded weight would gather all of it.
-    if not is_worthwhile or splits_words or may_be_sharded(weight.array):
+    if not is_worthwhile or splits_words:
         return sums(weight)
 
     size = _PIECE_BYTES // (1 if rows == 1 else x.itemsize)
@@ -124,7 +123,7 @@ def by_panels(
     def panel_sums(columns: Span) -> jax.Array:
         return sums(dataclasses.replace(weight, columns=columns, band=band))
 
-    return by_platform(lambda: _side_by_side(panel_sums, width, step), lambda: sums(weight))
+    return by_placement(lambda: _side_by_side(panel_sums, width, step), lambda: sums(weight))
 
 
 def by_groups(

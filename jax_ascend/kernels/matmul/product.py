@@ -13,9 +13,10 @@ from jax_ascend.kernels.matmul import scale_words, sums
 from jax_ascend.kernels.matmul.panels import Panel
 from jax_ascend.kernels.matmul.scale_words import ZERO_POINT, cut_scale, scale_values
 from jax_ascend.kernels.matmul.storage import Index, Storage, unstacked
-from jax_ascend.numerics import exact, packing
+from jax_ascend.numerics import exact, flushing, packing
 from jax_ascend.numerics.bits import to_bits
 from jax_ascend.numerics.codecs import MX_SCALE
+from jax_ascend.numerics.guards import settled
 
 
 class Sum(enum.Enum):
@@ -133,12 +134,12 @@ class Product:
             return y
         y = y.astype(jnp.float32)
         if bias is not None and self.bias == Bias.BEFORE_EPILOGUE:
-            y, bias = exact.add(y, exact.widen(bias)), None
+            y, bias = flushing.add(y, exact.widen(bias)), None
         if offset is not None and self.sum.is_running:
-            y = exact.add(y, sums.offset_term(x, offset))
+            y = flushing.add(y, sums.offset_term(x, offset))
         for factor in self._factors(scale, row_scale):
-            y = exact.multiply(y, factor)
-        return y if bias is None else exact.add(exact.settled(y), exact.widen(bias))
+            y = flushing.multiply(y, factor)
+        return y if bias is None else flushing.add(settled(y), exact.widen(bias))
 
     def _sums(
         self,
@@ -184,7 +185,7 @@ class Product:
         assert scale is not None
         by_column = scale_values(scale)
         if self.epilogue == Epilogue.CUT_SCALE:
-            return [cut_scale(exact.multiply(by_column, *by_row) if by_row else by_column)]
+            return [cut_scale(flushing.multiply(by_column, *by_row) if by_row else by_column)]
         return [by_column, *by_row] if self.epilogue == Epilogue.SCALE else [*by_row, by_column]
 
 

@@ -14,7 +14,7 @@ from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.numerics import exact, packing
 from jax_ascend.numerics.bits import FRACTION_BITS, from_bits, to_bits
 from jax_ascend.numerics.codecs import CODECS, INTEGERS
-from jax_ascend.numerics.xla_hints import by_platform
+from jax_ascend.numerics.guards import by_platform
 
 T = TypeVar("T")
 Index = int | jax.Array

@@ -11,11 +11,12 @@ import jax.numpy as jnp
 
 from jax_ascend.kernels.matmul.panels import Expansion, Panel, by_groups, by_panels, fold, take
 from jax_ascend.kernels.matmul.storage import Span, divided
-from jax_ascend.kernels.mx_blocks import BLOCK_SIZE as MX_BLOCK
-from jax_ascend.kernels.mx_scales import flatten_scales
-from jax_ascend.numerics import exact
+from jax_ascend.kernels.quant.mx import BLOCK_SIZE as MX_BLOCK
+from jax_ascend.kernels.quant.mx_scales import flatten_scales
+from jax_ascend.numerics import exact, flushing
 from jax_ascend.numerics.bits import to_bits
 from jax_ascend.numerics.codecs import MX_SCALE
+from jax_ascend.numerics.guards import settled
 from jax_ascend.numerics.variation import PRODUCT_SUM
 
 SQUARE_BLOCK = 128
@@ -49,9 +50,9 @@ def expanded(
     def expand(elements: jax.Array, scale: jax.Array, offset: jax.Array | None = None) -> jax.Array:
         values = elements.astype(jnp.float32)
         if offset is not None:
-            values = exact.add(values, offset)
+            values = flushing.add(values, offset)
             values = exact.round_to(values, jnp.dtype(dtype)) if rounds_twice else values
-        return exact.round_to(exact.multiply(values, scale), jnp.dtype(dtype))
+        return exact.round_to(flushing.multiply(values, scale), jnp.dtype(dtype))
 
     expansion = Expansion(expand, [scale] if offset is None else [scale, offset], group_size)
     return by_panels(x, weight, lambda panel: panel.times(x, expansion=expansion), group_size)
@@ -66,8 +67,8 @@ def square_blocks(x: jax.Array, row_scale: jax.Array, weight: Panel, scale: jax.
     def sums(panel: Panel) -> jax.Array:
         def term(rows: Span) -> jax.Array:
             block = (divided(rows[0], SQUARE_BLOCK), 1)
-            factor = exact.multiply(panel.part_of(scale, block), take(row_scale, block, -1))
-            return _free_term(exact.multiply(panel.times(x, rows), factor))
+            factor = flushing.multiply(panel.part_of(scale, block), take(row_scale, block, -1))
+            return _free_term(flushing.multiply(panel.times(x, rows), factor))
 
         return fold(term, (0, x.shape[-1]), SQUARE_BLOCK)
 
@@ -82,8 +83,8 @@ def int4_groups(x: jax.Array, weight: Panel, scale: jax.Array, offset: jax.Array
         def term(rows: Span) -> jax.Array:
             group = (divided(rows[0], size), 1)
             share = offset_term(take(x, rows, -1), panel.part_of(offset, group))
-            centred = exact.subtract(panel.times(x, rows), share)
-            return _free_term(exact.multiply(centred, panel.part_of(scale, group)))
+            centred = flushing.subtract(panel.times(x, rows), share)
+            return _free_term(flushing.multiply(centred, panel.part_of(scale, group)))
 
         return fold(term, (0, x.shape[-1]), size)
 
@@ -95,12 +96,12 @@ def running(x: jax.Array, weight: Panel, scale: jax.Array) -> jax.Array:
     size = x.shape[-1] // len(scale)
 
     def add(total: jax.Array, term: jax.Array) -> jax.Array:
-        return exact.round_to(exact.add(total, term), jnp.float16)
+        return exact.round_to(flushing.add(total, term), jnp.float16)
 
     def sums(panel: Panel) -> jax.Array:
         def term(rows: Span) -> jax.Array:
             factor = panel.part_of(scale, (divided(rows[0], size), 1))
-            return exact.round_to(exact.multiply(panel.times(x, rows), factor), jnp.float16)
+            return exact.round_to(flushing.multiply(panel.times(x, rows), factor), jnp.float16)
 
         return fold(term, (0, x.shape[-1]), size, add)
 
@@ -110,14 +111,14 @@ def running(x: jax.Array, weight: Panel, scale: jax.Array) -> jax.Array:
 def split_running(x: jax.Array, weight: Panel, scale: jax.Array) -> jax.Array:
     """int8 as two int4 matrices, the low one less 8. The caller's bias makes up for that."""
     high, low = running(jnp.stack([x >> 4, (x & 15) - 8]), weight, scale)
-    return exact.multiply_add(high, 16, low)
+    return flushing.multiply_add(high, 16, low)
 
 
 def offset_term(x: jax.Array, offset: jax.Array) -> jax.Array:
     """What an `offset` on each weight of a column adds to that column's product."""
-    return exact.settled(exact.multiply(x.sum(-1, jnp.int32, keepdims=True), offset))
+    return settled(flushing.multiply(x.sum(-1, jnp.int32, keepdims=True), offset))
 
 
 def _free_term(term: jax.Array) -> jax.Array:
     """A rounded product that goes into a sum whose order is free."""
-    return PRODUCT_SUM.vary_sum(exact.settled(term), lambda: abs(term))
+    return PRODUCT_SUM.vary_sum(settled(term), lambda: abs(term))

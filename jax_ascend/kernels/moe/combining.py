@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jax_ascend.kernels.moe.routing import names_a_row, take_rows
-from jax_ascend.numerics import exact
-from jax_ascend.numerics.xla_hints import opaque
+from jax_ascend.numerics import exact, flushing
+from jax_ascend.numerics.guards import opaque, settled
 
 _PICKS_IN_ONE_PASS = 16  # More would only lengthen the compilation.
 
@@ -57,7 +57,7 @@ def combine(
         return exact.round_to(x, jnp.float16) if summing.in_float16 else x
 
     def add(a: jax.Array, b: jax.Array) -> jax.Array:
-        return rounded(exact.add(a, b))
+        return rounded(flushing.add(a, b))
 
     def counts(pick: Picks) -> jax.Array:
         has_row = names_a_row(pick.rows, rows)
@@ -71,7 +71,7 @@ def combine(
             shift = exact.widen(take_rows(bias, pick.experts))
             term = add(term, _or_nothing(names_a_row(pick.experts, bias), shift))
         if pick.weights is not None:
-            term = rounded(exact.settled(exact.multiply(term, exact.widen(pick.weights)[:, None])))
+            term = rounded(settled(flushing.multiply(term, exact.widen(pick.weights)[:, None])))
         return add(total, _or_nothing(counts(pick), term)), None
 
     if skips:

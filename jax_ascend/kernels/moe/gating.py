@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_ascend.numerics import exact, exponential
+from jax_ascend.kernels.row_blocks import map_elements, map_rows
+from jax_ascend.numerics import exact, exponential, flushing
 from jax_ascend.numerics.bits import INFINITY, magnitude_bits, to_bits
 from jax_ascend.numerics.reductions import extremes
 from jax_ascend.numerics.variation import NORM_SUM, SIGMOID
@@ -16,23 +17,61 @@ from jax_ascend.numerics.variation import NORM_SUM, SIGMOID
 _EXCLUDED = np.iinfo(np.int32).min  # A rank below that of every float.
 
 
-def softmax(x: jax.Array, *, by_reciprocal: bool) -> jax.Array:
+def softmax(x: jax.Array, *, by_reciprocal: bool, flushes: bool) -> jax.Array:
     """The float32 probabilities: each exponential over their sum, or times its reciprocal."""
     chex.assert_type(x, float)
-    powers = exponential.exp(exact.subtract(exact.widen(x), extremes(x)[0][..., None]))
-    total = NORM_SUM.vary(_pairwise_sum(powers))
-    if by_reciprocal:
-        return SIGMOID.vary(exact.multiply(powers, exact.divide(1, total)))
-    return SIGMOID.vary(exact.divide(powers, total))
+    powers = map_rows(_shifted_powers, None, x, flushes=flushes)
+    total = _pairwise_sum(powers)
+    return map_rows(_shares, None, powers, total, by_reciprocal=by_reciprocal, flushes=flushes)
 
 
-def sigmoid(x: jax.Array) -> jax.Array:
-    return SIGMOID.vary(exponential.sigmoid(exact.widen(x)))
+def sigmoid(x: jax.Array, *, flushes: bool) -> jax.Array:
+    return map_elements(_sigmoid, x, flushes=flushes)
 
 
-def normalised(weights: jax.Array, epsilon: float) -> jax.Array:
-    """`weights / (sum(weights) + epsilon)`."""
-    return exact.divide(weights, exact.add(NORM_SUM.vary(_pairwise_sum(weights)), epsilon))
+def steered(scores: jax.Array, bias: jax.Array | None) -> jax.Array:
+    return scores if bias is None else map_elements(exact.scale_and_shift, scores, None, bias)
+
+
+def weights(
+    picked: jax.Array, *, epsilon: float | None, factor: float, dtype: np.dtype, flushes: bool
+) -> jax.Array:
+    """`picked * factor`, which with an `epsilon` is first divided by `sum(picked) + epsilon`."""
+    total = None if epsilon is None else _pairwise_sum(picked)
+    options = {"epsilon": epsilon, "factor": factor, "dtype": dtype, "flushes": flushes}
+    return map_rows(_weights, None, picked, total, **options)
+
+
+def _shifted_powers(x: jax.Array, *, flushes: bool) -> jax.Array:
+    return exponential.exp(exact.subtract(exact.widen(x), extremes(x)[0]), flushes)
+
+
+def _shares(x: jax.Array, total: jax.Array, *, by_reciprocal: bool, flushes: bool) -> jax.Array:
+    total = NORM_SUM.vary(total)
+    x = (
+        exact.multiply(x, exact.divide(1, total))
+        if by_reciprocal
+        else exact.divide(x, total, flushes)
+    )
+    return exact.narrow(SIGMOID.vary(x), jnp.float32)
+
+
+def _sigmoid(x: jax.Array, *, flushes: bool) -> jax.Array:
+    return exact.narrow(SIGMOID.vary(exponential.sigmoid(exact.widen(x), flushes)), jnp.float32)
+
+
+def _weights(
+    x: jax.Array,
+    total: jax.Array,
+    *,
+    epsilon: float | None,
+    factor: float,
+    dtype: np.dtype,
+    flushes: bool,
+) -> jax.Array:
+    if epsilon is not None:
+        x = exact.divide(x, exact.add(NORM_SUM.vary(total), epsilon), flushes)
+    return exact.narrow(exact.multiply(x, factor), dtype)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,5 +125,5 @@ def _pairwise_sum(terms: jax.Array) -> jax.Array:
     """The sum along the last axis, which keeps size 1. Its order is the same on every machine."""
     while terms.shape[-1] > 1:
         even = jnp.pad(terms, [(0, 0)] * (terms.ndim - 1) + [(0, terms.shape[-1] % 2)])
-        terms = exact.add(*jnp.split(even, 2, -1))
+        terms = flushing.add(*jnp.split(even, 2, -1))
     return terms

@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jax_ascend.core.dtypes import E2M1
-from jax_ascend.kernels.mx_scales import ScaleRule
-from jax_ascend.kernels.row_scalings import PeakScaling
-from jax_ascend.kernels.scaling import Factors
+from jax_ascend.kernels.quant.mx_scales import ScaleRule
+from jax_ascend.kernels.quant.scaling import Factors, PeakScaling
 from jax_ascend.numerics import packing
 from jax_ascend.numerics.bits import (
     FRACTION_BITS,
@@ -19,7 +18,6 @@ from jax_ascend.numerics.bits import (
     to_bits,
 )
 from jax_ascend.numerics.codecs import INTEGERS, MX_ELEMENTS
-from jax_ascend.numerics.reductions import larger_magnitude
 
 _BFLOAT16_STEP = 1 << 16  # In float32 bits.
 
@@ -45,22 +43,22 @@ class PowerOfTwoScaling(PeakScaling):
 
     least_peak: float = dataclasses.field(kw_only=True)
 
-    def factors(self, high: jax.Array, low: jax.Array) -> Factors:
-        peak = larger_magnitude(high, low)
+    def factors(self, *measured: jax.Array) -> Factors:
+        (peak,) = measured
         peak = from_bits(jnp.maximum(to_bits(peak), bits_of(self.least_peak)))
-        ratio = super().factors(peak, peak).scale
+        ratio = super().factors(peak).scale
         raised = from_bits((to_bits(ratio) + (MIN_NORMAL - 1)) & INFINITY)
-        scale = jnp.where(jnp.isnan(ratio), ratio, raised)
-        return Factors(scale, None, scale)
+        scale = jnp.where(ratio != ratio, ratio, raised)
+        return Factors(scale, scale)
 
 
 class FiniteScaling(PeakScaling):
     """An infinite scale becomes NaN."""
 
-    def factors(self, high: jax.Array, low: jax.Array) -> Factors:
-        scale = super().factors(high, low).scale
-        scale = jnp.where(jnp.isinf(scale), jnp.nan, scale)
-        return Factors(scale, None, scale)
+    def factors(self, *measured: jax.Array) -> Factors:
+        scale = super().factors(*measured).scale
+        scale = jnp.where(scale == jnp.inf, jnp.nan, scale)
+        return Factors(scale, scale)
 
 
 class NibblePairScaling(PeakScaling):

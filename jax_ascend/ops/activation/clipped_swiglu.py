@@ -19,7 +19,9 @@ from jax_ascend.calling.domains import group_sizes
 from jax_ascend.core.checks import ACLNN, TILING, TORCH
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.tiling import RowSplit
-from jax_ascend.kernels.gates import Clipping, Gate, gated
+from jax_ascend.kernels.activation.gates import Clipping, Gate, gated
+from jax_ascend.kernels.groups import rows_in_groups
+from jax_ascend.kernels.row_blocks import map_rows
 from jax_ascend.ops.rules.gates import JOIN_HALVES, behind_gate, check_group_sizes
 from jax_ascend.ops.rules.moe import check_chip
 
@@ -46,12 +48,12 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     if x.is_empty:
         return Recipe(results)
     clipping = Clipping(args.limit, args.alpha, args.bias)
-    gate = Gate("even" if args.interleaved else "left", clipping)
+    gate = Gate("even" if args.interleaved else "left", soc.divider_flushes, clipping)
     split = RowSplit.balanced(math.prod(leading), soc.vector_cores)
 
     def kernel(arrays: Arguments) -> jax.Array:
-        rows = arrays.x.reshape(*leading, -1)
-        return gated(rows, arrays.group_index, gate, split).reshape(shape)
+        rows, is_kept = arrays.x.reshape(*leading, -1), rows_in_groups(arrays.group_index, leading)
+        return map_rows(gated, split, rows, where=is_kept, gate=gate).reshape(shape)
 
     steps = launch("ClippedSwiglu", x, args.group_index)
     domains = {"group_index": group_sizes(split.rows, may_overrun=True)}

@@ -1,5 +1,6 @@
 """`dequant_swiglu_quant`."""
 
+import functools
 import math
 
 import jax
@@ -23,10 +24,11 @@ from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
-from jax_ascend.kernels.gate_quant import GivenScales, Tables, dequantize_gate_and_quantize
-from jax_ascend.kernels.row_scalings import PeakScaling
-from jax_ascend.kernels.scaling import Target
-from jax_ascend.numerics.codecs import CODECS
+from jax_ascend.kernels.activation.gate_quant import Tables, dequantize_gate_and_quantize
+from jax_ascend.kernels.groups import ends_of_sizes, group_of_each_row, rows_in_groups
+from jax_ascend.kernels.quant.scaling import PeakScaling, Target
+from jax_ascend.kernels.quant.static import GivenScales
+from jax_ascend.kernels.row_blocks import map_rows
 from jax_ascend.ops.rules import gates
 from jax_ascend.ops.rules.moe import check_chip
 
@@ -60,7 +62,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     notes = _ignored(args, used, honours_mode)
     if x.is_empty or groups == 0:
         return Recipe(results, notes=notes)
-    gate = gates.gate_of(args.swiglu_mode if honours_mode else gates.PLAIN, args)
+    gate = gates.gate_of(soc, args.swiglu_mode if honours_mode else gates.PLAIN, args)
     scaling = _scaling(soc, args, dtype, groups)
     split = RowSplit.balanced(math.prod(leading), soc.vector_cores)
 
@@ -68,16 +70,18 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         def read(name: str, *shape: int) -> jax.Array | None:
             return getattr(arrays, name).reshape(shape) if getattr(used, name) else None
 
-        y, scale = dequantize_gate_and_quantize(
+        sizes = arrays.group_index
+        return map_rows(
+            dequantize_gate_and_quantize,
+            split,
             arrays.x,
             read("activation_scale", *leading),
-            arrays.group_index,
-            Tables(*(read(name, groups, -1) for name in Tables._fields)),
+            group_of_each_row(ends_of_sizes(sizes, split.rows), leading) if groups > 1 else None,
+            where=rows_in_groups(sizes, leading),
+            tables=Tables(*(read(name, groups, -1) for name in Tables._fields)),
             gate=gate,
             scaling=scaling,
-            split=split,
         )
-        return {"y": y, "scale": scale}
 
     inputs = [value for value in vars(args).values() if isinstance(value, Spec)]
     steps = launch("DequantSwigluQuant", *inputs, outputs=2)
@@ -205,13 +209,13 @@ def _ignored(args: Arguments, used: Arguments, honours_mode: bool) -> tuple[str,
 def _scaling(soc: Soc, args: Arguments, dtype: str, groups: int) -> PeakScaling | GivenScales:
     if args.quant_mode == _STATIC:
         has_one_each = bool(args.quant_scale) and args.quant_scale.size == groups
-        return GivenScales(dtype, by_reciprocal=soc.arch == Arch.A2 and has_one_each)
-    target = Target(dtype, CODECS[dtype].max_value)
+        return GivenScales(dtype, not (soc.arch == Arch.A2 and has_one_each), soc.divider_flushes)
+    scaling = functools.partial(PeakScaling, Target.filling(dtype), flushes=soc.divider_flushes)
     if soc.arch == Arch.ASCEND950:
-        return PeakScaling(target, "a / Q", "x / scale")
+        return scaling("a / Q", "x / scale")
     if args.group_index:
-        return PeakScaling(target, "a * (1 / Q)", "x / scale")
-    return PeakScaling(target, "a / Q", "x * (1 / scale)")
+        return scaling("a * (1 / Q)", "x / scale")
+    return scaling("a / Q", "x * (1 / scale)")
 
 
 @operator(_contract, "y", "scale", look_alikes=each(activate_left=(True, False)))

@@ -20,7 +20,7 @@ from jax_ascend.core.promotion import promote
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling.rows import ceil_div
-from jax_ascend.kernels import rotary
+from jax_ascend.kernels.activation import rotary
 
 _MODES = ("half", "interleave", "quarter", "interleave-half")
 _WIDEST_ON_A2 = 896

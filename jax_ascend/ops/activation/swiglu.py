@@ -17,7 +17,8 @@ from jax_ascend.calling import (
 )
 from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH
 from jax_ascend.core.soc import Arch, Soc
-from jax_ascend.kernels import activations
+from jax_ascend.kernels.activation.gates import Gate, gated
+from jax_ascend.kernels.row_blocks import map_rows
 from jax_ascend.numerics.variation import SIGMOID
 
 
@@ -41,16 +42,16 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     if x.is_empty:
         return Recipe(results)
 
-    def formula(arrays: Arguments) -> jax.Array:
-        gate, up = jnp.split(arrays.input.astype(jnp.float32), 2, axis)
-        return jax.nn.silu(gate) * up
+    gate = Gate("left", soc.divider_flushes, by_reciprocal=x.dtype == "float32")
 
-    return Recipe(
-        results,
-        lambda arrays: activations.swiglu(arrays.input, axis),
-        launch("SwiGlu", x),
-        formula=formula,
-    )
+    def kernel(arrays: Arguments) -> jax.Array:
+        return map_rows(gated, None, jax.lax.collapse(arrays.input, axis), gate=gate).reshape(shape)
+
+    def formula(arrays: Arguments) -> jax.Array:
+        a, b = jnp.split(arrays.input.astype(jnp.float32), 2, axis)
+        return jax.nn.silu(a) * b
+
+    return Recipe(results, kernel, launch("SwiGlu", x), formula=formula)
 
 
 @operator(_contract, "y", aclnn=["SwiGlu"])

@@ -21,8 +21,10 @@ from jax_ascend.core.dtypes import FP4
 from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.tiling import RowSplit
-from jax_ascend.kernels.gates import gated_to_mx
-from jax_ascend.kernels.mx import MxQuantizer
+from jax_ascend.kernels.activation.gates import gated_to_mx
+from jax_ascend.kernels.groups import rows_in_groups
+from jax_ascend.kernels.quant.mx import MxQuantizer, in_pairs
+from jax_ascend.kernels.row_blocks import map_rows
 from jax_ascend.numerics.codecs import MX_ELEMENTS
 from jax_ascend.ops.rules import gates
 from jax_ascend.ops.rules.mx import check_mx_chip, check_round_mode, floor_or_ceiling, mx_results
@@ -52,14 +54,17 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     results = gates.behind_gate({"y": y, "mxscale": mxscale}, args, x.shape[:-1])
     if x.is_empty:
         return Recipe(results)
-    gate = gates.gate_of(args.swiglu_mode, args)
+    gate = gates.gate_of(soc, args.swiglu_mode, args)
     rule = floor_or_ceiling(dtype, min(args.scale_alg, 1))
     quantizer = MxQuantizer(dtype, rule, args.round_mode)
     split = RowSplit.balanced(math.prod(leading), soc.vector_cores)
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array]:
-        y, mxscale = gated_to_mx(arrays.x, arrays.group_index, gate, quantizer, split)
-        return {"y": y, "mxscale": mxscale}
+        is_kept = rows_in_groups(arrays.group_index, x.shape[:-1])
+        y, scales = map_rows(
+            gated_to_mx, split, arrays.x, where=is_kept, gate=gate, quantizer=quantizer
+        )
+        return {"y": y, "mxscale": in_pairs(scales)}
 
     steps = launch("SwigluMxQuant", x, args.group_index, outputs=2)
     return Recipe(results, kernel, steps, domains={"group_index": group_sizes(split.rows)})

@@ -22,7 +22,7 @@ from jax_ascend.core.checks import ACLNN, MAX_RANK, TORCH
 from jax_ascend.core.promotion import promote
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
-from jax_ascend.kernels import elementwise
+from jax_ascend.kernels.math import elementwise
 from jax_ascend.ops.math.destination import cast_into, check_can_cast, check_result_shape
 
 
@@ -47,16 +47,31 @@ def _contract(soc: Soc, args: Arguments, *, in_place: bool = False) -> Recipe:
     value_dtype = "float32" if keeps_float32 else dtype
     is_complex = args.value.startswith("complex")
 
-    def compute(arrays: Arguments) -> jax.Array:
-        tensors = (arrays.x, arrays.tensor1, arrays.tensor2)
-        x, top, bottom = (elementwise.cast(tensor, dtype) for tensor in tensors)
+    result = out or Spec.new(shape, dtype)
+
+    def kernel(arrays: Arguments) -> jax.Array:
         value = jnp.zeros((), value_dtype) if is_complex else arrays.value
-        return elementwise.addcdiv(x, top, bottom, elementwise.cast(value, value_dtype))
+        return elementwise.addcdiv(
+            arrays.x,
+            arrays.tensor1,
+            arrays.tensor2,
+            value=elementwise.cast(value, value_dtype),
+            dtype=dtype,
+            out=result.dtype,
+            flushes=soc.divider_flushes,
+        )
+
+    def formula(arrays: Arguments) -> jax.Array:
+        wide = "float64" if dtype == "float64" else "float32"
+        operands = arrays.x, arrays.tensor1, arrays.tensor2, 0 if is_complex else arrays.value
+        x, top, bottom, value = jnp.broadcast_arrays(*(jnp.asarray(a, wide) for a in operands))
+        return top / bottom * value + x
 
     return cast_into(
         "x" if in_place else "y",
-        out or Spec.new(shape, dtype),
-        compute,
+        result,
+        kernel,
+        formula,
         (*("Contiguous", "Cast") * 3, "Addcdiv"),
         host_scalar=functools.partial(elementwise.host_scalar, dtype=value_dtype),
         warning="`value` is complex, which aclnn converts to 0." if is_complex else None,

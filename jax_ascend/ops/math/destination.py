@@ -1,17 +1,15 @@
 """What operators with an `out` argument share."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 
-from jax_ascend.calling import Arguments, Recipe, Result, Role
+from jax_ascend.calling import Arguments, Kernel, Recipe, Result, Role
 from jax_ascend.core.checks import ACLNN, Shape
 from jax_ascend.core.dtypes import DTYPES
 from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.promotion import can_cast
 from jax_ascend.core.spec import Spec
-from jax_ascend.kernels.elementwise import cast
 from jax_ascend.numerics.variation import FreeStep
 
 
@@ -32,7 +30,8 @@ def check_result_shape(shape: Shape, out: Spec | None) -> None:
 def cast_into(
     name: str,
     out: Spec,
-    compute: Callable[[Arguments], jax.Array],
+    kernel: Kernel,
+    formula: Kernel,
     steps: tuple[str, ...],
     free_steps: tuple[FreeStep, ...] = (),
     **details: Any,
@@ -47,7 +46,7 @@ def cast_into(
             "cast is not published. Use a wider `out`, then `formats.encode`."
         )
 
-    def kernel(arrays: Arguments) -> jax.Array:
-        return cast(compute(arrays), out.dtype)
+    def cast_formula(arrays: Arguments) -> jax.Array:
+        return jax.lax.convert_element_type(formula(arrays), out.storage_dtype)
 
-    return Recipe(results, kernel, (*steps, "Cast", "ViewCopy"), formula=kernel, **details)
+    return Recipe(results, kernel, (*steps, "Cast", "ViewCopy"), formula=cast_formula, **details)

@@ -14,7 +14,7 @@ from jax_ascend.calling import (
 from jax_ascend.core.checks import ACLNN, MAX_RANK
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec
-from jax_ascend.kernels import elementwise
+from jax_ascend.kernels.math import elementwise
 from jax_ascend.numerics.variation import EXPONENTIAL
 from jax_ascend.ops.math.destination import cast_into, check_can_cast, check_result_shape
 
@@ -24,24 +24,28 @@ _COMPUTED_AS_FLOAT32 = ("bool", "int64")
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
     ACLNN.dtype(args.x, (*reversed(soc.floats), *_WIDE, *_COMPUTED_AS_FLOAT32))
-    return _recipe(args.x, "y", args.out)
+    return _recipe(soc, args.x, "y", args.out)
 
 
 def _contract_in_place(soc: Soc, args: Arguments) -> Recipe:
     ACLNN.dtype(args.x, (*reversed(soc.floats), *_WIDE))
-    return _recipe(args.x, "x", args.x)
+    return _recipe(soc, args.x, "x", args.x)
 
 
-def _recipe(x: Spec, result: str, out: Spec | None) -> Recipe:
+def _recipe(soc: Soc, x: Spec, result: str, out: Spec | None) -> Recipe:
     widens = x.dtype in _COMPUTED_AS_FLOAT32
     dtype = "float32" if widens else x.dtype
     check_can_cast(dtype, out)
     check_result_shape(x.shape, out)
     ACLNN.rank(x, most=MAX_RANK)
+    out = out or Spec.new(x.shape, dtype)
     return cast_into(
         result,
-        out or Spec.new(x.shape, dtype),
-        lambda arrays: elementwise.exp(arrays.x, result=dtype),
+        out,
+        lambda arrays: elementwise.exp(
+            arrays.x, result=dtype, out=out.dtype, flushes=soc.divider_flushes
+        ),
+        lambda arrays: elementwise.differentiable_exp(arrays.x, dtype, soc.divider_flushes),
         ("Contiguous", *["Cast"] * widens, "Exp"),
         free_steps=() if dtype in _WIDE else (EXPONENTIAL,),
         warning=None if x.format == "ND" else f"`x` is {x.format}, but only ND is supported.",

@@ -20,7 +20,7 @@ from jax_ascend.calling import (
 from jax_ascend.core.checks import ACLNN, MAX_RANK
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
-from jax_ascend.kernels import rolling
+from jax_ascend.kernels.math import rolling
 from jax_ascend.ops.math.destination import check_result_shape
 
 _DTYPES = ("float32", "float16", "int8", "uint8", "int32", "uint32", "int64", "bool")

@@ -18,7 +18,6 @@ from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.moe import gating
-from jax_ascend.numerics import exact
 from jax_ascend.numerics.variation import NORM_SUM, SIGMOID
 from jax_ascend.ops.rules.moe import check_chip
 
@@ -59,14 +58,19 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     groups = gating.Groups(args.group_count, args.k_group, scored_by=args.group_select_mode + 1)
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array | None]:
-        x = arrays.x
-        scores = gating.sigmoid(x) if is_sigmoid else gating.softmax(x, by_reciprocal=True)
-        steered = exact.add(exact.settled(scores), exact.widen(arrays.bias)) if bias else scores
-        picks = gating.top_k(steered, args.k, groups)
-        weights = gating.picked(scores, picks)
-        if is_sigmoid or args.renorm:
-            weights = gating.normalised(weights, args.eps)
-        y = exact.narrow(exact.multiply(weights, args.routed_scaling_factor), x.dtype)
+        x, flushes = arrays.x, soc.divider_flushes
+        if is_sigmoid:
+            scores = gating.sigmoid(x, flushes=flushes)
+        else:
+            scores = gating.softmax(x, by_reciprocal=True, flushes=flushes)
+        picks = gating.top_k(gating.steered(scores, arrays.bias), args.k, groups)
+        y = gating.weights(
+            gating.picked(scores, picks),
+            epsilon=args.eps if is_sigmoid or args.renorm else None,
+            factor=args.routed_scaling_factor,
+            dtype=x.dtype,
+            flushes=flushes,
+        )
         return {"y": y, "expert_idx": picks, "out": scores if args.out_flag else None}
 
     return Recipe(

@@ -47,7 +47,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     rounds_first = soc.arch == Arch.A2 and x.dtype == "float16" and not _sorts_float32(experts, k)
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array]:
-        scores = gating.softmax(arrays.x, by_reciprocal=False)
+        scores = gating.softmax(arrays.x, by_reciprocal=False, flushes=soc.divider_flushes)
         scores = exact.round_to(scores, jnp.float16) if rounds_first else scores
         picks = gating.top_k(scores, k)
         y = exact.narrow(gating.picked(scores, picks), arrays.x.dtype)

@@ -22,13 +22,14 @@ from jax_ascend.calling import (
     operator,
 )
 from jax_ascend.calling.domains import exponent_codes, picks_among
-from jax_ascend.calling.sealing import sealed
 from jax_ascend.core.checks import Shape
 from jax_ascend.core.dtypes import E8M0, count_dtype
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.moe.routing import NOWHERE, Sorting, places_of, take_rows
+from jax_ascend.kernels.row_blocks import map_rows
+from jax_ascend.numerics.arranging import row_of
 from jax_ascend.ops.rules import init_routing as rules
 from jax_ascend.ops.rules import routing_modes as modes
 from jax_ascend.ops.rules.moe import check_chip, copied_rows
@@ -139,26 +140,29 @@ class _Routing:
     def _rows(self, arrays: Arguments, positions: jax.Array) -> modes.Quantized:
         """The codes and scales at `positions`, with zeros for `NOWHERE`."""
         x, scale, tokens = arrays.x, arrays.scale, positions // max(self.picks, 1)
-
-        def quantize(mode: modes.Mode, rows: tuple[jax.Array, jax.Array | None]) -> modes.Quantized:
-            x, scale = rows
-            if x.size == 0:
-                specs = [result.spec for result in mode.results(*x.shape)]
-                codes, scales = (jnp.zeros(spec.shape, spec.storage_dtype) for spec in specs)
-                return codes, scales
-            split = RowSplit.balanced(len(x), self.soc.vector_cores)
-            return mode.quantize(modes.Rows(x, scale, arrays.offset, split))
-
         if self.mode is None:
             is_e8m0 = scale is not None and scale.dtype == E8M0
             per_token = x, scale.view(jnp.uint8) if is_e8m0 else scale
-        elif self.args.quant_mode == modes.DYNAMIC_INT8 and scale is not None and len(scale) > 1:
-            experts = take_rows(arrays.expert_idx.reshape(-1), positions) - self.experts.start
-            return quantize(self.mode, (take_rows(x, tokens), take_rows(scale, experts, fill=1)))
-        else:
-            # A token's copies are all alike. Unsealed, XLA would quantise each in the gather.
-            per_token = sealed(functools.partial(quantize, self.mode))((x, scale))
-        return jax.tree.map(lambda rows: take_rows(rows, tokens), per_token)
+            return jax.tree.map(lambda rows: take_rows(rows, tokens), per_token)
+        specs = [result.spec for result in self.mode.results(len(tokens), x.shape[1])]
+        if x.size == 0 or tokens.size == 0:
+            codes, scales = (jnp.zeros(spec.shape, spec.storage_dtype) for spec in specs)
+            return codes, scales
+        experts = take_rows(arrays.expert_idx.reshape(-1), positions) - self.experts.start
+        codes, scales = map_rows(
+            _quantize_token,
+            RowSplit.balanced(len(tokens), self.soc.vector_cores),
+            tokens[:, None],
+            experts,
+            where=positions != NOWHERE,
+            tokens=x,
+            scale=scale,
+            offset=arrays.offset,
+            mode=self.mode,
+        )
+        if scales is None:
+            return codes, None
+        return codes, scales.view(specs[1].storage_dtype).reshape(specs[1].shape)
 
     def _counts(self, sorting: Sorting) -> jax.Array | None:
         result = self.results["expert_tokens"]
@@ -169,6 +173,21 @@ class _Routing:
         else:
             counts = sorting.counts if self.count_form == rules.COUNTS else sorting.bounds[1:]
         return counts.astype(result.spec.storage_dtype)
+
+
+def _quantize_token(
+    token: jax.Array,
+    expert: jax.Array,
+    *,
+    tokens: jax.Array,
+    scale: jax.Array | None,
+    offset: jax.Array | None,
+    mode: modes.Mode,
+) -> modes.Quantized:
+    """A `scale` with two axes has a row for each expert, or one for all."""
+    if scale is not None and scale.ndim == 2 and scale.size:
+        scale = row_of(scale, expert)
+    return mode.quantize(row_of(tokens, token.reshape(())), scale, offset)
 
 
 @operator(

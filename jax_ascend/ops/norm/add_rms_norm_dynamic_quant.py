@@ -21,13 +21,17 @@ from jax_ascend.core.dtypes import DTYPES
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
-from jax_ascend.kernels.norms import add_norm_and_quantize
-from jax_ascend.kernels.scaling import Dividing, Multiplying, Target
-from jax_ascend.numerics.codecs import CODECS
+from jax_ascend.kernels.norm import quantizing
+from jax_ascend.kernels.norm.rms import Norm, over_rows
+from jax_ascend.kernels.quant.scaling import CodeFormula, PeakScaling, ScaleFormula, Target
 from jax_ascend.numerics.variation import NORM_SUM
 from jax_ascend.ops.rules.codes import CODE_TYPES
 from jax_ascend.ops.rules.norms import NORMALISE_APART, USUAL_EPSILONS
 
+_FORMULAS: dict[Arch, tuple[ScaleFormula, CodeFormula]] = {
+    Arch.A2: ("1 / (Q / a)", "x * (Q / a)"),
+    Arch.ASCEND950: ("a * (1 / Q)", "x / scale"),
+}
 _REFUSED_EARLIER = (
     "An earlier CANN release was reported in May 2026 to refuse two results with no smoothing "
     "scales on ascend950."
@@ -82,26 +86,21 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         "Pass 1e-6",
     )
 
-    target = Target(dtype, CODECS[dtype].max_value)
-    scaling = Dividing(target) if soc.arch == Arch.ASCEND950 else Multiplying(target, True)
+    scaling = PeakScaling(Target.filling(dtype), *_FORMULAS[soc.arch], flushes=soc.divider_flushes)
+    norm = Norm(args.epsilon, soc.divider_flushes, refines_root=soc.arch == Arch.ASCEND950)
     split = RowSplit.balanced(x.size // x.shape[-1], soc.vector_cores)
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array]:
-        total, quantised = add_norm_and_quantize(
-            arrays.x1,
-            arrays.x2,
+        return over_rows(
+            quantizing.per_token,
+            split,
+            [arrays.x1, arrays.x2],
             arrays.gamma,
-            arrays.beta,
-            [getattr(arrays, f"smooth_scale{number}") for number in wanted],
-            epsilon=args.epsilon,
+            beta=arrays.beta,
+            smoothings={number: getattr(arrays, f"smooth_scale{number}") for number in wanted},
+            norm=norm,
             scaling=scaling,
-            split=split,
-            refines_root=soc.arch == Arch.ASCEND950,
         )
-        values = {"x": total}
-        for number, (y, scale) in zip(wanted, quantised, strict=True):
-            values |= {f"y{number}": y, f"scale{number}": scale}
-        return values
 
     steps = launch("AddRmsNormDynamicQuant", x, args.x2, *weights, outputs=1 + 2 * len(wanted))
     was_refused = soc.arch == Arch.ASCEND950 and all(mask) and not any(smoothings.values())

@@ -22,7 +22,9 @@ from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
-from jax_ascend.kernels.norm_quant import add_norm_and_quantize_statically
+from jax_ascend.kernels.norm import quantizing
+from jax_ascend.kernels.norm.rms import Norm, over_rows
+from jax_ascend.kernels.quant.static import GivenScales
 from jax_ascend.numerics.variation import NORM_SUM
 from jax_ascend.ops.rules.moe import check_chip
 from jax_ascend.ops.rules.norms import NORMALISE_APART, USUAL_EPSILONS
@@ -63,22 +65,29 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     split = RowSplit.balanced(x.size // gamma.size, soc.vector_cores)
     is_large = split.rows > soc.vector_cores or gamma.size > _WIDEST_BUFFERED_ON_A2
     keeps_wide_sum = is_950 or (x.dtype == "bfloat16" and not args.beta and is_large)
+    rounds_products = x.dtype == "float16" and not is_950
+    norm = Norm(
+        args.epsilon,
+        soc.divider_flushes,
+        rounds_sum_for_rstd=not keeps_wide_sum,
+        rounds_sum_for_y=not keeps_wide_sum,
+        rounds_before_gamma=rounds_products,
+        rounds_before_beta=rounds_products,
+    )
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array]:
         second = (arrays.scales2, arrays.zero_points2) if args.scales2 else (None, None)
-        y1, y2, total = add_norm_and_quantize_statically(
-            (arrays.x1, arrays.x2),
+        rows = over_rows(
+            quantizing.by_given_scales,
+            split,
+            [arrays.x1, arrays.x2],
             arrays.gamma,
-            arrays.beta,
-            [(arrays.scales1, arrays.zero_points1), second],
-            epsilon=args.epsilon,
-            rounds_sum=not keeps_wide_sum,
-            rounds_products=x.dtype == "float16" and not is_950,
-            dtype=dtype,
-            divides=args.div_mode,
-            split=split,
+            beta=arrays.beta,
+            pairs=[(arrays.scales1, arrays.zero_points1), second],
+            norm=norm,
+            encode=GivenScales(dtype, args.div_mode, soc.divider_flushes),
         )
-        return {"y1": y1, "y2": y2, "x": total}
+        return {name: result.reshape(x.shape) for name, result in rows.items()}
 
     inputs = x, args.x2, gamma, args.beta, *pairs[0], *pairs[1]
     return Recipe(results, kernel, launch("AddRmsNormQuant", *inputs, outputs=3))

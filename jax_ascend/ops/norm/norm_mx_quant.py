@@ -25,8 +25,9 @@ from jax_ascend.core.dtypes import DTYPES, FP4
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
-from jax_ascend.kernels.mx import MxQuantizer
-from jax_ascend.kernels.norm_mx import normalise_and_quantize
+from jax_ascend.kernels.norm import quantizing
+from jax_ascend.kernels.norm.rms import Norm, over_rows
+from jax_ascend.kernels.quant.mx import MxQuantizer, in_pairs
 from jax_ascend.numerics.codecs import MX_ELEMENTS
 from jax_ascend.numerics.variation import NORM_SUM
 from jax_ascend.ops.rules.mx import (
@@ -77,15 +78,16 @@ def _contract(soc: Soc, args: Arguments, *, adds: bool) -> Recipe:
     split = RowSplit.greedy(x.size // x.shape[-1], soc.vector_cores)
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array | None]:
-        y, mxscale, rstd, *total = normalise_and_quantize(
-            tuple(getattr(arrays, term.name) for term in terms),
+        rows = over_rows(
+            quantizing.to_mx,
+            split,
+            [getattr(arrays, term.name) for term in terms],
             arrays.gamma,
-            arrays.beta if beta else None,
-            epsilon=args.epsilon,
+            beta=arrays.beta if beta else None,
+            norm=Norm(args.epsilon, soc.divider_flushes, refines_root=True),
             quantizer=quantizer,
-            split=split,
         )
-        return {"y": y, "mxscale": mxscale, "rstd": rstd, "x": total[0] if adds else None}
+        return rows | {"mxscale": in_pairs(rows["mxscale"]), "rstd": rows["rstd"][..., None]}
 
     return Recipe(results, kernel, steps, split if adds else None)
 

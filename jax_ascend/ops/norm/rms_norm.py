@@ -19,8 +19,7 @@ from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
-from jax_ascend.kernels import norms
-from jax_ascend.kernels.norms import Roundings
+from jax_ascend.kernels.norm.rms import Norm, normalise, over_rows
 from jax_ascend.numerics.variation import NORM_SUM
 from jax_ascend.ops.rules.norms import USUAL_EPSILONS, rstd_result
 
@@ -42,7 +41,8 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         and gamma.size <= _WIDEST_BUFFERED_ON_910
     )
     results = {"y": Result.values(x.shape, x.dtype).behind(NORM_SUM), "rstd": rstd_result(x, gamma)}
-    return _recipe(soc, args, "RmsNorm", [x], results, Roundings(before_gamma=twice))
+    norm = Norm(args.epsilon, soc.divider_flushes, rounds_before_gamma=twice)
+    return _recipe(soc, args, "RmsNorm", [x], results, norm)
 
 
 def _contract_with_add(soc: Soc, args: Arguments) -> Recipe:
@@ -63,22 +63,24 @@ def _contract_with_add(soc: Soc, args: Arguments) -> Recipe:
     if x.is_empty:
         return Recipe(results)
     _check_not_empty(gamma)
-    return _recipe(soc, args, "AddRmsNorm", [x, args.x2], results, _roundings(soc, x, gamma.size))
+    return _recipe(soc, args, "AddRmsNorm", [x, args.x2], results, _norm_of_sum(soc, args))
 
 
 def _check_not_empty(gamma: Spec) -> None:
     ACLNN.require(not gamma.is_empty, "`gamma` is empty", "Normalise over at least one element")
 
 
-def _roundings(soc: Soc, x: Spec, width: int) -> Roundings:
+def _norm_of_sum(soc: Soc, args: Arguments) -> Norm:
     """Before ascend950 the shape picks the kernel, so a row's bytes depend on the batch size."""
+    x, width = args.x1, args.gamma.size
+    norm = functools.partial(Norm, args.epsilon, soc.divider_flushes)
     if soc.arch == Arch.ASCEND950:
-        return Roundings(refines_root=width <= _WIDEST_UNSPLIT_ON_950)
+        return norm(refines_root=width <= _WIDEST_UNSPLIT_ON_950)
     if x.dtype == "bfloat16" and width > 12288:
-        return Roundings(sum_for_y=True, before_gamma=True)
+        return norm(rounds_sum_for_y=True, rounds_before_gamma=True)
     if x.dtype == "bfloat16" and width > 2000 and x.size // width > soc.vector_cores:
-        return Roundings(before_gamma=True)
-    return Roundings(sum_for_rstd=True, sum_for_y=True, before_gamma=True)
+        return norm(rounds_before_gamma=True)
+    return norm(rounds_sum_for_rstd=True, rounds_sum_for_y=True, rounds_before_gamma=True)
 
 
 def _recipe(
@@ -87,7 +89,7 @@ def _recipe(
     name: str,
     terms: list[Spec],
     results: dict[str, Result],
-    roundings: Roundings,
+    norm: Norm,
 ) -> Recipe:
     x, gamma, epsilon = terms[0], args.gamma, args.epsilon
     TILING.shape(gamma, x.shape[-gamma.rank :], when=f"like the last axes of `{x.name}`")
@@ -102,10 +104,8 @@ def _recipe(
         return [getattr(arrays, term.name) for term in terms]
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array | None]:
-        y, rstd, *total = norms.rms_norm(
-            summands(arrays), arrays.gamma, epsilon=epsilon, roundings=roundings, split=split
-        )
-        return {"y": y, "rstd": rstd, "x": total[0] if total else None}
+        rows = over_rows(normalise, split, summands(arrays), arrays.gamma, norm=norm)
+        return {name: rows[name].reshape(result.spec.shape) for name, result in results.items()}
 
     def formula(arrays: Arguments) -> dict[str, jax.Array]:
         total = functools.reduce(jnp.add, [term.astype(jnp.float32) for term in summands(arrays)])

@@ -1,6 +1,5 @@
 """`anti_mx_quant`."""
 
-import functools
 from typing import Any
 
 import jax
@@ -26,8 +25,8 @@ from jax_ascend.core.dtypes import DTYPES, E2M1, E8M0, FP4
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
-from jax_ascend.kernels.mx_dequant import dequantize
-from jax_ascend.kernels.row_blocks import map_row_blocks
+from jax_ascend.kernels.quant.mx import dequantize
+from jax_ascend.kernels.row_blocks import map_rows
 from jax_ascend.numerics.codecs import MX_ELEMENTS
 from jax_ascend.ops.rules.mx import MAX_MX_RANK, check_mx_chip, paired_shape
 
@@ -70,10 +69,10 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     TILING.shape(scales, paired_shape(shape, -1), when="for this `x`", remedy=_PAIR_THEM)
 
     split = RowSplit.balanced(x.size // x.shape[-1], soc.vector_cores)
-    per_block = functools.partial(dequantize, source=source, target=target)
 
     def kernel(arrays: Arguments) -> jax.Array:
-        return map_row_blocks(per_block, split, arrays.x, arrays.mxscale)
+        codes = arrays.mxscale.reshape(*shape[:-1], -1)
+        return map_rows(dequantize, split, arrays.x, codes, source=source, target=target)
 
     return Recipe(
         results, kernel, launch("AntiMxQuant", x, scales), domains={"mxscale": exponent_codes}

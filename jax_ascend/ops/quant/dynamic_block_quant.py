@@ -21,9 +21,8 @@ from jax_ascend.core.dtypes import FP8, HIFLOAT8
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.core.tiling.rows import ceil_div
-from jax_ascend.kernels.block_quant import CappedScaling, quantize_blocks
-from jax_ascend.kernels.row_scalings import CodeFormula, PeakScaling, ScaleFormula
-from jax_ascend.kernels.scaling import Target
+from jax_ascend.kernels.quant.blocks import CappedScaling, quantize_blocks
+from jax_ascend.kernels.quant.scaling import CodeFormula, PeakScaling, ScaleFormula, Target
 from jax_ascend.numerics.codecs import CODECS
 from jax_ascend.ops.rules.moe import check_chip
 
@@ -65,9 +64,11 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         "scale": dataclasses.replace(scale, covers=(*[1] * len(batch), *block)),
     }
     target = Target(dtype, args.dst_type_max or CODECS[dtype].max_value)
-    scaling = PeakScaling(target, *chip.formulas)
+    scaling = PeakScaling(target, *chip.formulas, flushes=soc.divider_flushes)
     if args.min_scale > 0:
-        scaling = CappedScaling(target, *chip.formulas, least_multiplier=args.min_scale)
+        scaling = CappedScaling(
+            target, *chip.formulas, flushes=soc.divider_flushes, least_multiplier=args.min_scale
+        )
     split = RowSplit.balanced(x.size // columns, soc.vector_cores)
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array]:

@@ -19,9 +19,8 @@ from jax_ascend.core.dtypes import E1M2, E2M1, E4M3, E5M2, FP4
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
-from jax_ascend.kernels import mx_scales
-from jax_ascend.kernels.mx import MxQuantizer
-from jax_ascend.kernels.row_blocks import map_row_blocks
+from jax_ascend.kernels.quant import mx_scales
+from jax_ascend.kernels.quant.mx import MxQuantizer, quantize
 from jax_ascend.numerics.codecs import MX_ELEMENTS
 from jax_ascend.ops.rules.mx import (
     MAX_MX_RANK,
@@ -59,7 +58,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     split = RowSplit.balanced(math.prod(x.shape[:axis]), soc.vector_cores)
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array]:
-        y, mxscale = map_row_blocks(quantizer, split, arrays.input, row_rank=x.rank - axis)
+        y, mxscale = quantize(arrays.input, axis, quantizer, split)
         return {"y": y, "mxscale": mxscale}
 
     return Recipe(results, kernel, launch("DynamicMxQuant", x, outputs=2))

@@ -23,8 +23,16 @@ from jax_ascend.core.checks import ACLNN, MAX_RANK, PAD_WITH_ZEROS, TILING, TORC
 from jax_ascend.core.dtypes import HIFLOAT8
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.tiling import DynamicQuantTiling, RowSplit, tile_dynamic_quant
-from jax_ascend.kernels import dynamic_quant as kernels
-from jax_ascend.kernels.scaling import ChipScaling, Dividing, HalfPrecision, Multiplying, Target
+from jax_ascend.kernels.quant import dynamic as kernels
+from jax_ascend.kernels.quant.scaling import (
+    DividingRange,
+    HalfPrecision,
+    MultiplyingRange,
+    PeakScaling,
+    ScaleFormula,
+    Scaling,
+    Target,
+)
 from jax_ascend.numerics.codecs import CODECS
 from jax_ascend.ops.rules.codes import CODE_TYPES
 
@@ -95,7 +103,7 @@ def _contract(soc: Soc, args: Arguments, *, symmetric: bool) -> Recipe:
         dst_type_max=args.dst_type_max,
     )
     split = tiling.split if tiling else RowSplit.balanced(x.size // width, soc.vector_cores)
-    scaling = _scaling(soc, Target(dtype, _top(dtype, args.dst_type_max), not has_offset), tiling)
+    scaling = _scaling(soc, Target(dtype, _top(dtype, args.dst_type_max)), has_offset, tiling)
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array | None]:
         smooth = arrays.smooth_scales if support.smooths else None
@@ -171,12 +179,19 @@ def _top(dtype: str, dst_type_max: float) -> float:
     return CODECS[dtype].max_value
 
 
-def _scaling(soc: Soc, target: Target, tiling: DynamicQuantTiling | None) -> ChipScaling:
+def _scaling(
+    soc: Soc, target: Target, has_offset: bool, tiling: DynamicQuantTiling | None
+) -> Scaling:
     if soc.arch == Arch.ASCEND950:
-        return Dividing(target)
-    if tiling:
-        return Multiplying(target, tiling.tiling_key not in _A2_KEYS_THAT_MULTIPLY)
-    return HalfPrecision(target)
+        symmetric = PeakScaling(target, "a * (1 / Q)", "x / scale", flushes=True)
+        return DividingRange(target) if has_offset else symmetric
+    if not tiling:
+        return HalfPrecision(target, has_offset)
+    if has_offset:
+        return MultiplyingRange(target)
+    multiplies = tiling.tiling_key in _A2_KEYS_THAT_MULTIPLY
+    scale: ScaleFormula = "a * (1 / Q)" if multiplies else "1 / (Q / a)"
+    return PeakScaling(target, scale, "x * (Q / a)", flushes=False)
 
 
 @operator(functools.partial(_contract, symmetric=True), "y", "scale")

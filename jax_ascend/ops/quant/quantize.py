@@ -18,7 +18,7 @@ from jax_ascend.core.checks import ACLNN, MAX_RANK, TORCH
 from jax_ascend.core.dtypes import FP8, HIFLOAT8
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.storage_formats import TILED_FORMATS
-from jax_ascend.kernels import static_quant
+from jax_ascend.kernels.quant import static
 from jax_ascend.ops.rules.codes import CODE_TYPES
 
 _INTEGERS = ("int8", "uint8", "int32")
@@ -37,9 +37,8 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         return Recipe(results)
 
     def kernel(arrays: Arguments) -> jax.Array:
-        return static_quant.quantize(
-            arrays.input, arrays.scales, arrays.zero_points, axis=axis, dtype=dtype, divides=divides
-        )
+        encode = static.GivenScales(dtype, divides, soc.divider_flushes)
+        return static.quantize(arrays.input, arrays.scales, arrays.zero_points, axis, encode)
 
     name = "Quantize" if divides else "AscendQuantV2"
     return Recipe(results, kernel, launch(name, x, args.scales, args.zero_points))

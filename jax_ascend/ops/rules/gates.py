@@ -8,8 +8,9 @@ import jax
 from jax_ascend.calling import Arguments, Result
 from jax_ascend.core.checks import ACLNN, TILING, TORCH, Shape
 from jax_ascend.core.dtypes import count_dtype
+from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec
-from jax_ascend.kernels.gates import Clipping, Gate
+from jax_ascend.kernels.activation.gates import Clipping, Gate
 from jax_ascend.kernels.groups import ends_of_sizes, is_in_a_group
 from jax_ascend.numerics.variation import SIGMOID
 
@@ -33,11 +34,11 @@ def check_clipping(args: Arguments) -> None:
     )
 
 
-def gate_of(mode: int, args: Arguments) -> Gate:
+def gate_of(soc: Soc, mode: int, args: Arguments) -> Gate:
     clipping = None if mode == PLAIN else Clipping(args.clamp_limit, args.glu_alpha, args.glu_bias)
     if mode == CLIPPED_PAIRS:
-        return Gate("even", clipping)
-    return Gate("left" if args.activate_left else "right", clipping)
+        return Gate("even", soc.divider_flushes, clipping)
+    return Gate("left" if args.activate_left else "right", soc.divider_flushes, clipping)
 
 
 def check_group_sizes(group_index: Spec, takes_int32: bool, most: int | None = None) -> None:

@@ -6,8 +6,8 @@ from jax_ascend.core.dtypes import E8M0, FP4
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling.rows import ceil_div
-from jax_ascend.kernels import mx_scales
-from jax_ascend.kernels.mx_blocks import BLOCK_SIZE
+from jax_ascend.kernels.quant import mx_scales
+from jax_ascend.kernels.quant.mx import BLOCK_SIZE
 from jax_ascend.numerics.codecs import MX_ELEMENTS, ROUND_MODES
 
 MAX_MX_RANK = 7

@@ -1,31 +1,23 @@
 """What each `quant_mode` of `moe_init_routing_v2` takes, gives and computes."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import ml_dtypes
 
 from jax_ascend.calling import Result, Role
 from jax_ascend.core.dtypes import E2M1, E4M3, E5M2, HIFLOAT8
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
-from jax_ascend.core.tiling import RowSplit
 from jax_ascend.core.tiling.rows import ceil_div
-from jax_ascend.kernels import static_quant
-from jax_ascend.kernels.block_quant import quantize_blocks
 from jax_ascend.kernels.moe import scalings
-from jax_ascend.kernels.mx import MxQuantizer
-from jax_ascend.kernels.mx_blocks import BLOCK_SIZE
-from jax_ascend.kernels.mx_scales import flatten_scales, pair_scales
-from jax_ascend.kernels.row_blocks import map_row_blocks
-from jax_ascend.kernels.row_scalings import PeakScaling, quantize_rows
-from jax_ascend.kernels.scaling import Target
-from jax_ascend.numerics import exact, packing
-from jax_ascend.numerics.codecs import CODECS
+from jax_ascend.kernels.quant.blocks import quantize_row
+from jax_ascend.kernels.quant.dynamic import smoothed
+from jax_ascend.kernels.quant.mx import BLOCK_SIZE, MxQuantizer
+from jax_ascend.kernels.quant.scaling import PeakScaling, Target
+from jax_ascend.kernels.quant.static import GivenScales
+from jax_ascend.numerics.arranging import padded_to_even
 from jax_ascend.ops.rules.mx import floor_or_ceiling, mx_results
 
 COPY, STATIC_INT8, DYNAMIC_INT8, SCALED_HIFLOAT8, MXFP4, DYNAMIC_INT4 = -1, 0, 1, 7, 9, 13
@@ -39,15 +31,6 @@ _LEAST_PEAK_AS_BFLOAT16 = 0x38D2 << 16
 Quantized = tuple[jax.Array, jax.Array | None]  # Codes, and scales if the mode has any.
 
 
-class Rows(NamedTuple):
-    """A mode's input: `[rows, width]` values, and the operator's `scale` and `offset`."""
-
-    values: jax.Array
-    scale: jax.Array | None
-    offset: jax.Array | None
-    split: RowSplit
-
-
 @dataclasses.dataclass(frozen=True)
 class Mode:
     """One quantiser.
@@ -55,32 +38,25 @@ class Mode:
     Attributes:
       inputs: the dtypes of `x` that it takes.
       results: describes the codes and the scales for a number of rows and a width.
-      quantize: computes them.
+      quantize: computes them for a row, given any `scale` and `offset` of the operator.
     """
 
     inputs: tuple[str, ...]
     results: Callable[[int, int], tuple[Result, Result]]
-    quantize: Callable[[Rows], Quantized]
+    quantize: Callable[[jax.Array, jax.Array | None, jax.Array | None], Quantized]
 
 
 def no_scales(rows: int) -> Result:
     return Result.scale((rows,)).defined_if(False)
 
 
-def _target(dtype: str) -> Target:
-    return Target(dtype, CODECS[dtype].max_value)
-
-
 def _static(
     dtype: str, inputs: tuple[str, ...], is_scaled: bool = True, is_shifted: bool = False
 ) -> Mode:
-    def quantize(rows: Rows) -> Quantized:
-        if rows.scale is None or not is_scaled:
-            return packing.cast(exact.widen(rows.values), dtype), None
-        offset = rows.offset if is_shifted else None
-        return static_quant.quantize(
-            rows.values, rows.scale, offset, axis=0, dtype=dtype, divides=False
-        ), None
+    encode = GivenScales(dtype, divides=False)
+
+    def quantize(row: jax.Array, scale: jax.Array | None, offset: jax.Array | None) -> Quantized:
+        return encode(row, scale if is_scaled else None, offset if is_shifted else None), None
 
     return Mode(
         inputs, lambda rows, width: (Result.codes((rows, width), dtype), no_scales(rows)), quantize
@@ -95,14 +71,8 @@ def _per_row(scaling: PeakScaling, inputs: tuple[str, ...], is_smoothed: bool = 
             codes = Result.codes((rows, width), scaling.target.dtype, scaling.round_mode)
         return codes, Result.scale((rows,))
 
-    def smoothed(values: jax.Array, factors: jax.Array | None) -> jax.Array:
-        return values if factors is None else exact.multiply(exact.widen(values), factors)
-
-    def quantize(rows: Rows) -> Quantized:
-        factors = rows.scale if is_smoothed else None
-        factors = None if factors is None else jnp.broadcast_to(factors, rows.values.shape)
-        per_block = functools.partial(quantize_rows, scaling, smoothed)
-        return map_row_blocks(per_block, rows.split, rows.values, factors)
+    def quantize(row: jax.Array, scale: jax.Array | None, _: object) -> Quantized:
+        return scaling.quantize(smoothed(row, scale if is_smoothed else None))[:2]
 
     return Mode(inputs, results, quantize)
 
@@ -115,22 +85,27 @@ def _per_block(scaling: PeakScaling, is_paired: bool = False) -> Mode:
         codes = Result.codes((rows, width), scaling.target.dtype)
         return codes, dataclasses.replace(scales, covers=covers)
 
-    def quantize(rows: Rows) -> Quantized:
-        codes, scales = quantize_blocks(rows.values, scaling, (1, _FP8_BLOCK), rows.split)
-        return codes, pair_scales(scales, 1) if is_paired else scales
+    def quantize(row: jax.Array, *_: object) -> Quantized:
+        codes, scales = quantize_row(row, scaling=scaling, size=_FP8_BLOCK)
+        return codes, padded_to_even(scales) if is_paired else scales
 
     return Mode(_HALVES, results, quantize)
 
 
 def _power_of_two_blocks(dtype: str, least_peak: float = 0) -> Mode:
-    target = _target(dtype)
+    target = Target.filling(dtype)
     return _per_block(
-        scalings.PowerOfTwoScaling(target, "a / Q", "x / scale", least_peak=least_peak)
+        scalings.PowerOfTwoScaling(
+            target, "a / Q", "x / scale", flushes=True, least_peak=least_peak
+        )
     )
 
 
 def _paired_blocks(dtype: str) -> Mode:
-    return _per_block(scalings.FiniteScaling(_target(dtype), "a / Q", "x / scale"), is_paired=True)
+    return _per_block(
+        scalings.FiniteScaling(Target.filling(dtype), "a / Q", "x / scale", flushes=True),
+        is_paired=True,
+    )
 
 
 def _mxfp8(dtype: str, lower_bound: int = 0) -> Mode:
@@ -144,11 +119,7 @@ def _mxfp8(dtype: str, lower_bound: int = 0) -> Mode:
             scales, Role.SCALE, covers=(1, BLOCK_SIZE)
         )
 
-    def quantize(rows: Rows) -> Quantized:
-        codes, scales = map_row_blocks(quantizer, rows.split, rows.values)
-        return codes, flatten_scales(scales, 1).view(ml_dtypes.float8_e8m0fnu)
-
-    return Mode(_HALVES, results, quantize)
+    return Mode(_HALVES, results, lambda row, *_: quantizer(row))
 
 
 def _mxfp4() -> Mode:
@@ -156,19 +127,20 @@ def _mxfp4() -> Mode:
     return Mode(
         _HALVES,
         lambda rows, width: mx_results((rows, width), E2M1),
-        lambda rows: map_row_blocks(quantizer, rows.split, rows.values),
+        lambda row, *_: quantizer(row),
     )
 
 
-_INT8, _INT4, _HIFLOAT8 = map(_target, ("int8", "int4", HIFLOAT8))
+_INT8, _INT4, _HIFLOAT8 = map(Target.filling, ("int8", "int4", HIFLOAT8))
 _MODES = {
     Arch.A2: {
         STATIC_INT8: _static("int8", _FLOATS, is_shifted=True),
-        DYNAMIC_INT8: _per_row(PeakScaling(_INT8, "a / Q", "x / scale"), _FLOATS),
+        DYNAMIC_INT8: _per_row(PeakScaling(_INT8, "a / Q", "x / scale", flushes=False), _FLOATS),
     },
     Arch.ASCEND950: {
         DYNAMIC_INT8: _per_row(
-            PeakScaling(_INT8, "a * (1 / Q)", "x / scale", round_mode="round"), _FLOATS
+            PeakScaling(_INT8, "a * (1 / Q)", "x / scale", flushes=True, round_mode="round"),
+            _FLOATS,
         ),
         2: _mxfp8(E5M2),
         3: _mxfp8(E4M3),
@@ -176,12 +148,15 @@ _MODES = {
         5: _power_of_two_blocks(E4M3),
         6: _static(HIFLOAT8, _HALVES, is_scaled=False),
         SCALED_HIFLOAT8: _static(HIFLOAT8, _HALVES),
-        8: _per_row(PeakScaling(_HIFLOAT8, "a / Q", "x / scale"), _HALVES, is_smoothed=False),
+        8: _per_row(
+            PeakScaling(_HIFLOAT8, "a / Q", "x / scale", flushes=True), _HALVES, is_smoothed=False
+        ),
         MXFP4: _mxfp4(),
         11: _paired_blocks(E5M2),
         12: _paired_blocks(E4M3),
         DYNAMIC_INT4: _per_row(
-            scalings.NibblePairScaling(_INT4, "a * (1 / Q)", "x * (Q / a)"), ("bfloat16", "float32")
+            scalings.NibblePairScaling(_INT4, "a * (1 / Q)", "x * (Q / a)", flushes=True),
+            ("bfloat16", "float32"),
         ),
         14: _power_of_two_blocks(E5M2, _LEAST_PEAK),
         15: _power_of_two_blocks(E4M3, _LEAST_PEAK),

@@ -9,7 +9,7 @@ from jax_ascend.core.soc import Arch
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.matmul.sums import SQUARE_BLOCK
-from jax_ascend.kernels.mx_blocks import BLOCK_SIZE as MX_BLOCK
+from jax_ascend.kernels.quant.mx import BLOCK_SIZE as MX_BLOCK
 from jax_ascend.ops.matmul.forms import F, Form, H
 from jax_ascend.ops.matmul.grouped import forms, rules
 from jax_ascend.ops.matmul.grouped.rules import PER_COLUMN, PER_ROW

@@ -24,10 +24,8 @@ from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.matmul import Weight
-from jax_ascend.kernels.mx import MxQuantizer
-from jax_ascend.kernels.row_scalings import PeakScaling
-from jax_ascend.kernels.scaling import Target
-from jax_ascend.numerics.codecs import CODECS
+from jax_ascend.kernels.quant.mx import MxQuantizer
+from jax_ascend.kernels.quant.scaling import PeakScaling, Target
 from jax_ascend.ops.matmul.forms import FROM_A2, ON_A2, B, F, Form, H, Mix, find_form
 from jax_ascend.ops.matmul.grouped import rules
 from jax_ascend.ops.matmul.grouped import swiglu_forms as forms
@@ -82,7 +80,9 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     rules.check_group_list(args.group_list, list_type, count, may_be_short=arch == Arch.A2)
 
     working = B if form.name == forms.MX else _WORKING_DTYPES.get(args.dequant_dtype, F)
-    gated = Gated(form, operands, list_type, working, _quantizer(form, codes))
+    gated = Gated(
+        form, operands, list_type, working, _quantizer(soc, form, codes), soc.divider_flushes
+    )
     in_torch = functools.partial(_check_format_in_torch, arch, form, operands)
     if args.x.is_empty or args.group_list.is_empty:
         return Recipe(gated.results(), torch_checks=in_torch)
@@ -126,14 +126,16 @@ def _check_format_in_torch(arch: Arch, form: Form, operands: forms.Operands) -> 
         rules.require_nz(operands.weights, form.name)
 
 
-def _quantizer(form: Form, dtype: str) -> PeakScaling | MxQuantizer:
+def _quantizer(soc: Soc, form: Form, dtype: str) -> PeakScaling | MxQuantizer:
     if form.name == forms.MX:
         return MxQuantizer(dtype, floor_or_ceiling(dtype, scale_alg=0), "rint")
     if form.name == forms.W4A8:
         return ROUNDING_TWICE
     if form.name == forms.W4A4:
         return dataclasses.replace(ROUNDING_TWICE, codes="x * (Q / a)")
-    return PeakScaling(Target(dtype, CODECS[dtype].max_value), "a * (1 / Q)", "x / scale")
+    return PeakScaling(
+        Target.filling(dtype), "a * (1 / Q)", "x / scale", flushes=soc.divider_flushes
+    )
 
 
 def _check_on_a2(form: Form, operands: forms.Operands, scale: Spec, args: Arguments) -> None:

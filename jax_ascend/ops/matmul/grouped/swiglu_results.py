@@ -5,18 +5,20 @@ import dataclasses
 import jax
 
 from jax_ascend.calling import Arguments, Result
+from jax_ascend.kernels.activation.gates import Gate
 from jax_ascend.kernels.grouped_swiglu import gate_and_quantize
 from jax_ascend.kernels.matmul import Product, Weight
-from jax_ascend.kernels.mx import MxQuantizer
-from jax_ascend.kernels.row_scalings import PeakScaling
-from jax_ascend.kernels.scaling import Target
+from jax_ascend.kernels.quant.mx import MxQuantizer
+from jax_ascend.kernels.quant.scaling import PeakScaling, Target
 from jax_ascend.numerics.variation import PRODUCT_SUM, SIGMOID
 from jax_ascend.ops.matmul.forms import Form
 from jax_ascend.ops.matmul.grouped.rules import Grouping, common_storage
 from jax_ascend.ops.matmul.grouped.swiglu_forms import Operands
 from jax_ascend.ops.rules.mx import mx_results
 
-ROUNDING_TWICE = PeakScaling(Target("int8", 127), "a / Q", "x * (1 / scale)", through_float16=True)
+ROUNDING_TWICE = PeakScaling(
+    Target("int8", 127), "a / Q", "x * (1 / scale)", flushes=False, through_float16=True
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Gated:
     list_type: int
     working_dtype: str
     quantizer: PeakScaling | MxQuantizer
+    flushes: bool = False
 
     def results(self) -> dict[str, Result]:
         shape = self.operands.x.rows, self.operands.columns // 2
@@ -51,7 +54,14 @@ class Gated:
         experts = listed[0] if self.operands.is_stacked else listed
         groups = self.grouping.groups(arrays)
         y, scale = gate_and_quantize(
-            self._product, self.quantizer, groups, experts, arrays.x, arrays.x_scale, smooth
+            self._product,
+            Gate("left", self.flushes),
+            self.quantizer,
+            groups,
+            experts,
+            arrays.x,
+            arrays.x_scale,
+            smooth,
         )
         return {"y": y, "scale": scale}
 

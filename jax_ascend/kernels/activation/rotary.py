@@ -1,0 +1,91 @@
+"""The rotary position embedding."""
+
+import dataclasses
+from collections.abc import Callable
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from jax_ascend.kernels.row_blocks import map_elements, map_rows
+from jax_ascend.numerics import exact
+from jax_ascend.numerics.arranging import alternate, interleave, parts
+
+
+@dataclasses.dataclass(frozen=True)
+class Rotation:
+    """`direct * cos + turned * sin`, where `mode` or else `matrix` says what turning does.
+
+    A fused kernel rounds the tables to the result's `dtype`. Separate operators round each product.
+    """
+
+    mode: str
+    is_fused: bool
+    dtype: str
+
+    def exact(
+        self, x: jax.Array, cos: jax.Array, sin: jax.Array, matrix: jax.Array | None = None
+    ) -> jax.Array:
+        chex.assert_type([x, cos, sin], float)
+        if matrix is not None:
+            return map_elements(self._combine, x, _times(x, matrix), cos, sin)
+        rank = max(x.ndim, cos.ndim, sin.ndim)
+        x, cos, sin = (jax.lax.broadcast_to_rank(array, rank) for array in (x, cos, sin))
+        return map_rows(self._rotate, None, x, cos, sin)
+
+    def plain(
+        self, x: jax.Array, cos: jax.Array, sin: jax.Array, matrix: jax.Array | None = None
+    ) -> jax.Array:
+        """The same in ordinary float32, which JAX can differentiate."""
+        x, cos, sin = (array.astype(jnp.float32) for array in (x, cos, sin))
+        direct, turned = x, None if matrix is None else _times(x, matrix)
+        if turned is None:
+            width = x.shape[-1]
+            partners = self._partners(jnp.arange(1, width + 1), jnp.negative)
+            columns, signed = (jnp.concatenate(pieces) for pieces in partners)
+            direct, turned = x[..., columns - 1], x[..., abs(signed) - 1]
+            turned = jnp.where(jax.lax.broadcast_to_rank(signed < 0, x.ndim), -turned, turned)
+        direct, turned, cos, sin = jnp.broadcast_arrays(direct, turned, cos, sin)
+        return direct * cos + turned * sin
+
+    def _rotate(self, x: jax.Array, cos: jax.Array, sin: jax.Array) -> jax.Array:
+        direct, turned = self._partners(x, exact.negate)
+        count = len(direct)
+        tables = [
+            parts(table, count) if table.size > 1 else [table] * count for table in (cos, sin)
+        ]
+        return jnp.concatenate(list(map(self._combine, direct, turned, *tables)))
+
+    def _combine(
+        self, direct: jax.Array, turned: jax.Array, cos: jax.Array, sin: jax.Array
+    ) -> jax.Array:
+        dtype = jnp.dtype(self.dtype)
+
+        def term(values: jax.Array, table: jax.Array) -> jax.Array:
+            values, factors = exact.widen(values), exact.widen(table)
+            if self.is_fused:
+                is_rounded = table.dtype == dtype
+                return exact.multiply(
+                    values, factors if is_rounded else exact.round_to(factors, dtype)
+                )
+            # Each product has the promoted type of its own two factors.
+            own = direct.dtype if table.dtype == direct.dtype else dtype
+            return exact.round_to(exact.multiply(values, factors), own)
+
+        return exact.narrow(exact.add(term(direct, cos), term(turned, sin)), dtype)
+
+    def _partners(
+        self, x: jax.Array, negate: Callable[[jax.Array], jax.Array]
+    ) -> tuple[list[jax.Array], list[jax.Array]]:
+        """In consecutive pieces, the elements that meet the cosine and those that meet the sine."""
+        if self.mode == "interleave":
+            even, odd = alternate(x)
+            return [x], [interleave(negate(odd), even)]
+        counts = {"half": 2, "quarter": 4}
+        pieces = parts(x, counts[self.mode]) if self.mode in counts else alternate(x)
+        pairs = zip(pieces[::2], pieces[1::2], strict=True)
+        return pieces, [piece for a, b in pairs for piece in (negate(b), a)]
+
+
+def _times(x: jax.Array, matrix: jax.Array) -> jax.Array:
+    return jnp.matmul(x.astype(jnp.float32), matrix.astype(jnp.float32), precision="highest")

@@ -1,0 +1,1 @@
+"""RMS norms, alone and before a quantiser."""

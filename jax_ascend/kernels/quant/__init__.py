@@ -1,0 +1,1 @@
+"""Quantisers, and the scale rules that fused kernels share with them."""

@@ -1,0 +1,11 @@
+"""Runs a JAX function of one row over many rows: as machine code on a CPU, and as XLA elsewhere.
+
+It knows JAX's primitives and the steps of `numerics`, and nothing of Ascend. In order:
+
+- `graph` traces a kernel into nodes, and `plain` evaluates those with XLA.
+- `schedule` sorts the nodes into passes over a row. `loops` and `instructions` write them in LLVM.
+- `handler` wraps a loop nest in XLA's calling convention, with its threads.
+- `machine` compiles that, and `calls` launches it. `primitive` chooses between the two paths.
+
+Only `graph`, `plain`, `choice` and `primitive` are imported before the first CPU compilation.
+"""

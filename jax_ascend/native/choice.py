@@ -1,0 +1,57 @@
+"""Whether kernels become machine code, and the warning when they cannot."""
+
+import functools
+import importlib
+import os
+import platform
+import sys
+import warnings
+
+import jax
+
+SWITCH = "JAX_ASCEND_KERNELS"
+NATIVE, PLAIN = "native", "plain"
+_SYSTEMS, _MACHINES = ("linux", "darwin"), ("x86_64", "aarch64", "arm64")
+
+# Within `with compiling_for(name)`, kernels are `PLAIN`, `NATIVE`, or built for an older processor.
+# A user context is local to its thread and part of jit's cache key.
+compiling_for = jax.make_user_context(default_value=None)
+
+
+def processor() -> str:
+    """What a kernel that is traced now should be compiled for."""
+    return compiling_for.value or _from_environment()
+
+
+@functools.cache
+def _from_environment() -> str:
+    value = os.getenv(SWITCH) or NATIVE
+    if value not in (NATIVE, PLAIN):
+        raise ValueError(f"{SWITCH} is {value!r}, but must be {NATIVE} or {PLAIN}.")
+    return value
+
+
+@functools.cache
+def is_available() -> bool:
+    """Whether this process can run machine code of ours. If not, it warns once."""
+    if reason := _obstacle():
+        warnings.warn(
+            f"jax_ascend's operators give the same bytes but are several times slower, because "
+            f"{reason}. Set {SWITCH}={PLAIN} to accept that without this warning.",
+            stacklevel=2,
+        )
+    return not reason
+
+
+def _obstacle() -> str | None:
+    if sys.platform not in _SYSTEMS or platform.machine() not in _MACHINES:
+        return f"it has no CPU kernels for {sys.platform} on {platform.machine()}"
+    try:
+        calls = importlib.import_module("jax_ascend.native.calls")
+    except (ImportError, OSError) as error:
+        return f"llvmlite cannot be loaded ({error}), which `pip install -U llvmlite` may mend"
+    try:
+        calls.register_empty_handler()
+    except (jax.errors.JaxRuntimeError, OSError) as error:
+        return f"its kernels cannot be handed to XLA ({error}), which an upgrade may mend"
+    return None
