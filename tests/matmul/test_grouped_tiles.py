@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 
-from jax_ascend.kernels import grouped, groups
-from jax_ascend.kernels.matmul import Product, Storage, Weight
+from jax_ascend.kernels import groups
+from jax_ascend.kernels.matmul import Product, Storage, Weight, grouped
 
 
 def test_sizes_whose_sum_wraps_still_end_at_the_last_row():

@@ -5,8 +5,8 @@ from jax_ascend.core.checks import ACLNN
 from jax_ascend.core.dtypes import E1M2, E2M1, E8M0, FP8, HIFLOAT8
 from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch
-from jax_ascend.kernels.grouped import ListType
 from jax_ascend.kernels.matmul import Bias, Epilogue, Sum
+from jax_ascend.kernels.matmul.grouped import ListType
 from jax_ascend.ops.matmul import operands
 from jax_ascend.ops.matmul.forms import (
     ABSENT,

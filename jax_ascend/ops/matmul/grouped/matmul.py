@@ -26,8 +26,7 @@ from jax_ascend.calling.domains import Domain
 from jax_ascend.core.checks import ACLNN, Shape
 from jax_ascend.core.movement import bit_for_bit
 from jax_ascend.core.soc import Soc
-from jax_ascend.kernels import grouped
-from jax_ascend.kernels.matmul import Sum, Weight
+from jax_ascend.kernels.matmul import Sum, Weight, grouped
 from jax_ascend.numerics.variation import PRODUCT_SUM
 from jax_ascend.ops.matmul.forms import FROM_310P, Form
 from jax_ascend.ops.matmul.grouped import forms, layouts, rules, storage

@@ -10,9 +10,9 @@ from jax_ascend.calling.domains import Domain, group_ends, group_sizes
 from jax_ascend.core.checks import ACLNN, TORCH, Shape, Stage
 from jax_ascend.core.dtypes import E2M1, count_dtype
 from jax_ascend.core.spec import Spec
-from jax_ascend.kernels.grouped import Groups, ListType
 from jax_ascend.kernels.groups import is_in_a_group
 from jax_ascend.kernels.matmul import Storage
+from jax_ascend.kernels.matmul.grouped import Groups, ListType
 from jax_ascend.ops.matmul.operands import Matrix, require_shape
 from jax_ascend.ops.matmul.scale_words import scale_domains
 from jax_ascend.ops.rules.mx import paired_shape

@@ -18,8 +18,8 @@ from jax_ascend.calling import (
 from jax_ascend.core.checks import ACLNN
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec
-from jax_ascend.kernels.grouped import ListType
 from jax_ascend.kernels.matmul import Weight
+from jax_ascend.kernels.matmul.grouped import ListType
 from jax_ascend.ops.matmul.forms import ON_A2, F, Mix, find_form
 from jax_ascend.ops.matmul.grouped import rules
 from jax_ascend.ops.matmul.grouped import swiglu_forms as forms

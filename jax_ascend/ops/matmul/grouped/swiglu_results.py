@@ -6,8 +6,8 @@ import jax
 
 from jax_ascend.calling import Arguments, Result
 from jax_ascend.kernels.activation.gates import Gate
-from jax_ascend.kernels.grouped_swiglu import gate_and_quantize
 from jax_ascend.kernels.matmul import Product, Weight
+from jax_ascend.kernels.matmul.grouped_swiglu import gate_and_quantize
 from jax_ascend.kernels.quant.mx import MxQuantizer
 from jax_ascend.kernels.quant.scaling import PeakScaling, Target
 from jax_ascend.numerics.variation import PRODUCT_SUM, SIGMOID

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from jax_ascend.kernels.activation.gates import Gate
-from jax_ascend.kernels.grouped import Experts, Groups, by_rows
-from jax_ascend.kernels.matmul import Product
+from jax_ascend.kernels.matmul.grouped import Experts, Groups, by_rows
+from jax_ascend.kernels.matmul.product import Product
 from jax_ascend.kernels.quant import mx
 from jax_ascend.kernels.quant.dynamic import smoothed
 from jax_ascend.kernels.quant.scaling import PeakScaling
