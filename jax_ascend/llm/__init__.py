@@ -1,11 +1,11 @@
 """Language models built from the operators: what quantising costs, and which chips start them."""
 
-from jax_ascend.llm.checking import check_model
-from jax_ascend.llm.decoder import Model
-from jax_ascend.llm.evaluation import evaluate
-from jax_ascend.llm.loading import load_model
-from jax_ascend.llm.report import Report, SchemeResult
-from jax_ascend.llm.verdicts import ModelCheck
+from jax_ascend.llm.checkpoint.loading import load_model
+from jax_ascend.llm.deployment.check_model import check_model
+from jax_ascend.llm.deployment.report import ModelCheck
+from jax_ascend.llm.evaluation.evaluate import evaluate
+from jax_ascend.llm.evaluation.report import Report, SchemeResult
+from jax_ascend.llm.model.decoder import Model
 from jax_ascend.nn.schemes import SCHEMES, Scheme
 
 __all__ = [

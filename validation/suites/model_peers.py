@@ -65,7 +65,7 @@ def peer_perplexity(name: str, ids: torch.Tensor, fake: FakeQuantiser | None) ->
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    sample = importlib.resources.files(llm).joinpath("sample.txt")
+    sample = importlib.resources.files(llm).joinpath("evaluation", "sample.txt")
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--text", type=Path, default=sample, help="a UTF-8 file")

@@ -1,0 +1,102 @@
+"""Fits a model to the chip that is to score it, or refuses it before any weight is read."""
+
+import dataclasses
+from typing import NoReturn
+
+import jax_ascend as ja
+from jax_ascend.core.errors import UnimplementedError, UserValueError
+from jax_ascend.llm.checkpoint.layouts import DENSE_W4A8, Layout, Unreadable
+from jax_ascend.llm.checkpoint.refused_steps import Refused, refused_steps
+from jax_ascend.llm.checkpoint.storage_plan import UNLABELLED, Blueprint, is_for_experts
+from jax_ascend.llm.model.config import EXPERT_MLP, ROUTER
+from jax_ascend.nn.experts import fit_experts
+from jax_ascend.nn.fitting import fit
+from jax_ascend.nn.schemes import Scheme
+
+
+def fit_scheme(scheme: Scheme, soc: str) -> Scheme:
+    """The scheme as this chip runs it. Refuses one that it lacks."""
+    if scheme.static:
+        raise UserValueError(
+            f"The scheme {scheme.name} is static, so it needs calibration, which a model does not "
+            "get here. Choose a dynamic scheme such as w8a8, or quantise the model with "
+            "msModelSlim or llm-compressor and name that checkpoint, with no scheme."
+        )
+    return (fit_experts if is_for_experts(scheme) else fit)(scheme, soc)
+
+
+def fit_blueprint(blueprint: Blueprint, soc: str, is_stored: bool) -> Blueprint:
+    """Settles each layer's scheme, and refuses widths that the chip or the storage cannot take."""
+
+    def fitted(layout: Layout, of_experts: bool) -> Layout:
+        scheme = dataclasses.replace(layout.scheme, dtype=blueprint.dtype)
+        if is_stored and is_for_experts(scheme) and not of_experts:
+            scheme = dataclasses.replace(DENSE_W4A8, dtype=blueprint.dtype)
+        elif scheme.quantises:
+            try:
+                scheme = (fit_experts if of_experts else fit)(scheme, soc)
+            except ValueError as error:
+                _refuse(_lacking(layout, of_experts, soc, is_stored), error)
+        return dataclasses.replace(layout, scheme=scheme)
+
+    result = blueprint.with_layouts(fitted)
+    for refused in refused_steps(result, soc, (2,)):
+        _refuse(_summary(result, refused, soc, is_stored), refused.error)
+    return result
+
+
+def refuse_unreadable(blueprint: Blueprint) -> None:
+    for layer, key, parts in blueprint:
+        projection = blueprint.config.projections[key]
+        first_expert = blueprint.parts[layer].get(EXPERT_MLP[0], parts)[0].layout
+        for (layout, _), name in zip(parts, projection.names(layer, 0), strict=True):
+            if UNLABELLED in (layout, first_expert):
+                continue  # The inventory explains this better.
+            if (
+                isinstance(layout, Unreadable)
+                or (key == ROUTER and layout.scheme.quantises)
+                or (projection.experts and layout.group_size)
+            ):
+                raise UnimplementedError(
+                    f"{name} is stored as {layout}, which is not supported. Use a checkpoint "
+                    "with another label for it, or the float model."
+                )
+            if projection.experts and layout != first_expert:
+                raise UnimplementedError(
+                    f"{name} is stored as {layout}, and its gate_proj as {first_expert}, which is "
+                    "not supported. Quantise an expert's three layers alike."
+                )
+
+
+def _summary(blueprint: Blueprint, refused: Refused, soc: str, is_stored: bool) -> str:
+    parts = (parts for _, key, parts in blueprint if key == refused.key)
+    scheme = next(
+        (p.layout.scheme for own in parts for p in own if p.layout.scheme.quantises), None
+    )
+    if refused.key is None or scheme is None or is_stored:
+        return f"{soc} cannot run {refused.layers[0]} of this model. Choose another chip"
+    projection = blueprint.config.projections[refused.key]
+    name = projection.parts[0][0].format("*")
+    return (
+        f"{scheme.name} cannot quantise {name}, which has {projection.inputs} inputs. Choose "
+        f"another scheme, or skip '{name}'"
+    )
+
+
+def _lacking(layout: Layout, of_experts: bool, soc: str, is_stored: bool) -> str:
+    layers = "routed experts" if of_experts else "dense layers"
+    if is_stored:
+        return (
+            f"{soc} cannot run this checkpoint's {layers} as {layout}. Choose another chip, or "
+            "another label for them"
+        )
+    skipping = ", or skip 'experts'" if of_experts else ""
+    return f"{soc} lacks the scheme {layout.scheme.name} for {layers}. Choose another{skipping}"
+
+
+def _refuse(summary: str, error: ValueError | NotImplementedError) -> NoReturn:
+    """Puts what a refusal means for the model in front of the operator's own words."""
+    message = f"{summary}.\n{str(error).splitlines()[-1]}"
+    if isinstance(error, ja.AclnnError):
+        raise ja.AclnnError(message, error.status, error.stage) from None
+    raise type(error)(message) from None

@@ -1,0 +1,1 @@
+"""Whether vllm-ascend would start a model on a chip."""

@@ -1,0 +1,94 @@
+"""The bytes of weights on one card, and whether they fit its memory."""
+
+import collections
+from collections.abc import Iterator
+
+import jax.numpy as jnp
+
+from jax_ascend.core.soc import Soc
+from jax_ascend.llm.checkpoint.layouts import Unreadable
+from jax_ascend.llm.checkpoint.refused_steps import abstract_weights
+from jax_ascend.llm.checkpoint.storage_plan import Blueprint
+from jax_ascend.llm.deployment.parallelism import Split
+from jax_ascend.llm.deployment.report import size_text
+from jax_ascend.llm.model import limits
+from jax_ascend.llm.problems import Problems
+from jax_ascend.nn.quantized import stored_bytes
+
+GIGABYTE = 10**9
+# What one rank has, on the family's usual card, and on members that differ from it.
+_GIGABYTES = {
+    "ascend310p": 48,
+    "ascend910": 32,
+    "ascend910b": 64,
+    "Ascend910B4": 32,
+    "ascend910_93": 64,
+    "ascend950": 128,
+}
+# The driver, the buffers for communication and the activations take about a tenth.
+_SHARE_FOR_WEIGHTS = 0.9
+_NEARLY_FULL = 0.8
+
+
+def usable_memory(chip: Soc) -> int:
+    return round(_GIGABYTES.get(chip.name, _GIGABYTES[chip.family]) * GIGABYTE * _SHARE_FOR_WEIGHTS)
+
+
+def weight_bytes(blueprint: Blueprint, split: Split) -> int | None:
+    """On the fullest card. `None` if the split fails, or some layer's storage is not known."""
+    if not split.divides(blueprint.config):
+        return None
+    config, total = split.on_card(blueprint.config), 0
+    counts = collections.Counter((key, parts) for _, key, parts in blueprint)
+    for (key, parts), count in counts.items():
+        if any(isinstance(part.layout, Unreadable) for part in parts):
+            return None
+        try:
+            total += count * stored_bytes(abstract_weights(config.projections[key], parts))
+        except ValueError:  # Its widths cannot be packed.
+            return None
+    tables = (1 if config.tied_head else 2) * config.vocabulary * config.width
+    norms = config.width + config.layers * sum(config.norms.values())
+    return total + (tables + norms) * jnp.dtype(blueprint.dtype).itemsize
+
+
+def report(
+    blueprint: Blueprint,
+    split: Split,
+    size: int,
+    memory: int,
+    problems: Problems,
+    warnings: Problems,
+) -> None:
+    """Adds a problem if `size` bytes of weights exceed `memory`, and a warning if they near it."""
+    if size <= _NEARLY_FULL * memory:
+        return
+    taken = f"The weights take {size_text(size)} on a card"
+    usable = f"the {size_text(memory)} of memory that they can have"
+    way_out = _way_out(blueprint, split, size, memory)
+    if size > memory:
+        problems.add(f"{taken}, which is more than {usable}.", way_out)
+    else:
+        warnings.add(f"{taken}, out of {usable}. Little is left for the KV cache.", way_out)
+
+
+def _way_out(blueprint: Blueprint, split: Split, size: int, memory: int) -> str:
+    room, advice = _NEARLY_FULL * memory, "Use more cards, or fewer bits"
+    for wider in _wider_splits(split, blueprint.config.mixture is not None):
+        could_fit = size * split.all_cards <= room * wider.all_cards and wider.suits(blueprint)
+        if could_fit and (own := weight_bytes(blueprint, wider)) and own <= room:
+            copies = f" --dp {wider.copies}" * (wider.copies > 1)
+            experts = " --expert-parallel" * wider.expert_parallel
+            advice = f"Use --tp {wider.cards}{copies}{experts}, or fewer bits"
+            break
+    return f"{advice}. If your cards have more memory, say so with --memory."
+
+
+def _wider_splits(split: Split, has_experts: bool) -> Iterator[Split]:
+    """Doubles the cards again and again. Experts stay whole, as slices soon get too narrow."""
+    factor = 2
+    while split.all_cards * factor <= limits.CARDS:
+        yield Split(split.cards * factor, has_experts, split.copies)
+        if has_experts:
+            yield Split(split.cards, True, split.copies * factor)
+        factor *= 2

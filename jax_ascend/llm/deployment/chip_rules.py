@@ -1,0 +1,139 @@
+"""One chip's verdict on a model: its labels, its operators' checks, and its memory."""
+
+import dataclasses
+
+from jax_ascend.core.errors import AclnnError
+from jax_ascend.core.soc import Soc
+from jax_ascend.llm.checkpoint import layouts
+from jax_ascend.llm.checkpoint.layouts import Layout
+from jax_ascend.llm.checkpoint.refused_steps import Refused, refused_steps
+from jax_ascend.llm.checkpoint.storage_plan import UNLABELLED, Blueprint, Part, Parts
+from jax_ascend.llm.deployment import card_memory, servers
+from jax_ascend.llm.deployment.parallelism import Split
+from jax_ascend.llm.deployment.report import Verdict
+from jax_ascend.llm.model.config import EXPERT_MLP, Config
+from jax_ascend.llm.problems import Problems
+from jax_ascend.nn.server import like_a_server
+
+_TOKEN_COUNTS = (1, 2048)
+_TRY_IT = "Try the model on a card."
+
+
+def judge(stored: Blueprint, split: Split, chip: Soc, memory: int, file_bytes: int) -> Verdict:
+    """`file_bytes` stands in for the weights where their layout on a card is not known."""
+    problems, warnings = Problems(), Problems()
+    # Where the chip lacks the model's type, float16 shows what else stands in the way.
+    dtype = stored.dtype if stored.dtype in chip.half_floats else "float16"
+    loaded = servers.as_loaded(stored, chip)
+    if loaded.parts != stored.parts and (target := servers.SERVERS[chip.arch].block_fp8_as):
+        runs_as = "MXFP8" if target.scheme.quantises else "bfloat16, at twice the size,"
+        warnings.add(
+            "This depends on the release: vllm-ascend loads block FP8 since late August 2026, as "
+            f"{runs_as} on this chip. An earlier release stops.",
+            "Use a release from September 2026 or later.",
+        )
+    split.report(loaded, problems, warnings)
+    card = Blueprint(split.on_card(loaded.config), dtype, loaded.parts)
+    untraced = _misfits(card, split)
+    card = card.with_layouts(lambda layout, _: servers.by_label(layout))
+    untraced |= _judge_labels(card, chip, problems, warnings)
+
+    def traceable(layer: int, key: str, parts: Parts) -> Parts:
+        """Floats stand in for what is already reported, so that each problem appears once."""
+        is_reported = any((layer, own) in untraced for own in _run_with(key))
+        return (Part(layouts.FLOAT, False),) * len(parts) if is_reported else parts
+
+    def served(layout: Layout, of_experts: bool) -> Layout:
+        return servers.as_served(layout, dtype, chip)
+
+    traced = card.with_parts(traceable).with_layouts(served)
+    for refused in _refusals(traced, chip):
+        reason = _reason(refused.error)
+        if isinstance(refused.error, NotImplementedError):
+            warnings.add(f"This was not checked: {reason}", _TRY_IT, refused.layers)
+        else:
+            problems.add(
+                reason, _way_out(traced, loaded.config, refused, split, chip), refused.layers
+            )
+    whole = Blueprint(loaded.config, dtype, card.with_layouts(served).parts)
+    size = card_memory.weight_bytes(whole, split)
+    at_least = size or file_bytes // split.all_cards
+    card_memory.report(whole, split, at_least, memory, problems, warnings)
+    return Verdict(tuple(problems), tuple(warnings), size, memory)
+
+
+def _judge_labels(
+    card: Blueprint, chip: Soc, problems: Problems, warnings: Problems
+) -> set[tuple[int, str]]:
+    """Returns the layers and projections whose calls cannot be traced."""
+    untraced = set()
+    for layer, key, parts in card:
+        projection = card.config.projections[key]
+        for (layout, _), name in zip(parts, projection.names(layer), strict=True):
+            if layout == UNLABELLED:
+                pass  # The inventory has reported it.
+            elif fault := servers.why_unserved(layout, projection, chip):
+                problems.add(*fault, [name])
+            elif doubt := servers.why_untraced(layout, projection, chip):
+                warnings.add(doubt, _TRY_IT, [name])
+            else:
+                if fault := servers.why_fusion_fails(layout, projection, chip):
+                    problems.add(*fault, [name])
+                continue
+            untraced.add((layer, key))
+    return untraced
+
+
+def _misfits(card: Blueprint, split: Split) -> set[tuple[int, str]]:
+    """The layers and projections that mix labels, or whose widths do not fit theirs."""
+    found = set()
+    for layer, key, parts in card:
+        projection = card.config.projections[key]
+        own = {part.layout for joined in _run_with(key) for part in card.parts[layer][joined]}
+        if (len(own) > 1 and projection.is_fused) or split.width_rule(projection, parts[0].layout):
+            found.add((layer, key))
+    return found
+
+
+def _refusals(card: Blueprint, chip: Soc) -> list[Refused]:
+    with like_a_server(True):
+        return refused_steps(card, chip.name, _TOKEN_COUNTS)
+
+
+def _run_with(key: str) -> tuple[str, ...]:
+    return EXPERT_MLP if key in EXPERT_MLP else (key,)
+
+
+def _reason(error: Exception) -> str:
+    """Leaves out the operator's own advice, which is for its caller, and that is the server."""
+    status = f" (status {error.status})" if isinstance(error, AclnnError) else ""
+    return f"{str(error).partition('. ')[0]}{status}."
+
+
+def _way_out(blueprint: Blueprint, whole: Config, refused: Refused, split: Split, chip: Soc) -> str:
+    """`blueprint` has the sizes on one card, and `whole` those before the split."""
+    parts = [part for _, key, own in blueprint if key == refused.key for part in own]
+    quantised = [part for part in parts if part.layout.scheme.quantises]
+    if not quantised:
+        return "Choose another chip."
+    if refused.key in EXPERT_MLP and not split.expert_parallel and split.all_cards > 1:
+        with_whole_experts = dataclasses.replace(split, expert_parallel=True).on_card(whole)
+        if _passes(dataclasses.replace(blueprint, config=with_whole_experts), refused, chip):
+            return "Use --expert-parallel."
+    if any(part.layout.scheme.scale_dtype == "float16" for part in quantised):
+        return (
+            "vllm-ascend rounds these scales to float16. Use --dtype bfloat16, or quantise a "
+            "bfloat16 copy of the model."
+        )
+    bare = blueprint.with_parts(lambda _, __, own: tuple(Part(p.layout, False) for p in own))
+    if any(part.has_bias for part in quantised) and _passes(bare, refused, chip):
+        return (
+            "vllm-ascend passes the bias in this form. Use another label for these layers, or none."
+        )
+    fewer_cards = ", or use fewer cards" if split.all_cards > 1 else ""
+    return f"Use another label for these layers, or none{fewer_cards}."
+
+
+def _passes(changed: Blueprint, refused: Refused, chip: Soc) -> bool:
+    """Whether a change to the model lets the step that was refused through."""
+    return all(own.key != refused.key for own in _refusals(changed, chip))

@@ -1,0 +1,1 @@
+"""What quantising costs a model on a text."""

@@ -1,0 +1,1 @@
+"""The architectures, and the decoder that runs them on the operators."""

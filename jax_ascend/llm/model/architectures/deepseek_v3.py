@@ -1,0 +1,143 @@
+"""DeepSeek-V3: latent attention, shared experts, and routed experts chosen in groups."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_ascend.llm.model.architectures import common
+from jax_ascend.llm.model.config import Channels, Config, Mixture, Projection, Steps
+from jax_ascend.llm.model.settings import Settings
+from jax_ascend.nn.routing import Router
+
+CLASS = "DeepseekV3ForCausalLM"
+DEFAULTS = common.defaults(
+    vocabulary=129280, width=7168, mlp_width=18432, layers=61, heads=128, positions=4096
+)
+SERVER = common.ServerTraits(
+    keys_for_experts=(
+        common.NeededKey(
+            "topk_method", "noaux_tc", "has no place for the router's bias, and stops"
+        ),
+        common.NeededKey("scoring_func", "sigmoid", "routes by softmax, and gives wrong results"),
+    )
+)
+
+_QUERY_NORM, _KV_NORM = "self_attn.q_a_layernorm", "self_attn.kv_a_layernorm"
+_LATENT_EPSILON = 1e-6  # transformers does not pass `rms_norm_eps` to those two norms.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LatentConfig(Config):
+    """Queries, keys and values are expanded from low-rank vectors.
+
+    A query or key has `plain_width` elements without a position, and then `head_width` with one.
+    All heads share the rotated part of the key.
+
+    Attributes:
+      query_rank: the width of the queries' low-rank vector, or `None` if they have none.
+      interleaved: whether a rotated pair is two neighbours, and not one element from each half.
+    """
+
+    query_rank: int | None
+    kv_rank: int
+    plain_width: int
+    value_width: int
+    interleaved: bool
+
+    def attention_projections(self) -> dict[str, Projection]:
+        queries = self.heads * (self.plain_width + self.head_width)
+        latent = ("self_attn.kv_a_proj_with_mqa", self.kv_rank + self.head_width)
+        if self.query_rank:
+            parts = ("self_attn.q_a_proj", self.query_rank), latent
+            first = {
+                "qkv": Projection(self.width, parts, self.qkv_bias),
+                "query_up": Projection(self.query_rank, (("self_attn.q_b_proj", queries),)),
+            }
+        else:
+            parts = ("self_attn.q_proj", queries), latent
+            first = {"qkv": Projection(self.width, parts, is_fused=False)}
+        expanded = ("self_attn.kv_b_proj", self.heads * (self.plain_width + self.value_width))
+        return first | {
+            "kv_up": Projection(self.kv_rank, (expanded,), stays_float=True),
+            "output": self._output(self.heads * self.value_width),
+        }
+
+    def attention_norms(self) -> dict[str, int]:
+        return ({_QUERY_NORM: self.query_rank} if self.query_rank else {}) | {
+            _KV_NORM: self.kv_rank
+        }
+
+    def attention_pairs(self) -> list[tuple[Channels, Channels]]:
+        expanded = np.arange(self.projections["kv_up"].outputs).reshape(self.heads, -1)
+        values = expanded[:, self.plain_width :].ravel()
+        return [(Channels("kv_up", values), Channels("output"))]
+
+    def attention(self, layer: Steps, qkv: jax.Array) -> jax.Array:
+        def in_heads(x: jax.Array) -> list[jax.Array]:
+            return jnp.split(x.reshape(len(x), self.heads, -1), [self.plain_width], axis=2)
+
+        def positioned(plain: jax.Array, rotary: jax.Array) -> jax.Array:
+            if self.interleaved:  # The scores do not change if queries and keys reorder alike.
+                rotary = jnp.concatenate([rotary[..., 0::2], rotary[..., 1::2]], axis=2)
+            rotated = jnp.broadcast_to(layer.rotate(rotary), (*plain.shape[:2], self.head_width))
+            return jnp.concatenate([plain, rotated], axis=2)
+
+        (start,) = self.projections["qkv"].splits
+        queries, latent, rotary_key = jnp.split(qkv, [start, start + self.kv_rank], axis=1)
+        if self.query_rank:
+            queries = layer.project("query_up", layer.norm(_QUERY_NORM, queries, _LATENT_EPSILON))
+        latent = layer.norm(_KV_NORM, latent, _LATENT_EPSILON)
+        plain_keys, values = in_heads(layer.project("kv_up", latent))
+        scale = (self.plain_width + self.head_width) ** -0.5
+        scale *= self.rope_scaling.latent_score_factor if self.rope_scaling else 1
+        keys = positioned(plain_keys, rotary_key[:, None])
+        return layer.attend(positioned(*in_heads(queries)), keys, values, scale)
+
+
+def read(settings: Settings) -> Config:
+    rotary_width = settings.size("qk_rope_head_dim", 64)
+    if rotary_width % 2:
+        settings.refuse("qk_rope_head_dim", "an even number")
+    return LatentConfig(
+        **common.decoder_fields(settings, rotary_width),
+        **common.attention_biases(settings),
+        kv_heads=1,  # The one low-rank vector, which every card computes.
+        spans=common.spans(settings),
+        mixture=_mixture(settings),
+        query_rank=None if settings.is_null("q_lora_rank") else settings.size("q_lora_rank", 1536),
+        kv_rank=settings.size("kv_lora_rank", 512),
+        plain_width=settings.size("qk_nope_head_dim", 128),
+        value_width=settings.size("v_head_dim", 128),
+        interleaved=settings.flag("rope_interleave", True),
+    )
+
+
+def _mixture(settings: Settings) -> Mixture | None:
+    first = settings.size("first_k_dense_replace", 3, least=0)
+    step = settings.size("moe_layer_freq", 1)
+    layers = tuple(n for n in range(first, settings.size("num_hidden_layers")) if n % step == 0)
+    if not layers:
+        return None
+    settings.require_supported("scoring_func", "sigmoid")
+    settings.require_supported("topk_method", "noaux_tc")
+    experts, groups = settings.size("n_routed_experts", 256), settings.size("n_group", 8)
+    if experts % groups:
+        settings.refuse("n_group", f"a divisor of the {experts} routed experts")
+    top_groups = settings.size("topk_group", 4)
+    if top_groups > groups:
+        settings.refuse("topk_group", f"at most the {groups} groups")
+    width = settings.size("moe_intermediate_size", 2048)
+    shared = settings.size(
+        "n_shared_experts", int(not settings.is_null("n_shared_experts")), least=0
+    )
+    router = Router(
+        common.experts_per_token(settings, experts // groups * top_groups),
+        scoring="sigmoid",
+        renormalize=settings.flag("norm_topk_prob", True),
+        groups=groups,
+        top_groups=top_groups,
+        scale=settings.number("routed_scaling_factor", 2.5),
+    )
+    return Mixture(layers, experts, width, router, shared * width, has_router_bias=True)

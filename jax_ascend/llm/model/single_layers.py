@@ -1,0 +1,82 @@
+"""One linear layer of a model, found by its name and called on its own."""
+
+import difflib
+import functools
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+import jax_ascend as ja
+from jax_ascend.core.errors import UserValueError
+from jax_ascend.llm.model.config import HEAD, Config
+from jax_ascend.llm.model.stacked_weights import Stack
+from jax_ascend.nn.methods.float_inputs import Unquantized
+from jax_ascend.nn.methods.w4a8 import W4A8
+from jax_ascend.nn.methods.w4a8_groups import GroupedW4A8
+from jax_ascend.nn.operands import float_array, padded, rounded
+from jax_ascend.nn.schemes import Scheme
+
+_EXPERT = re.compile(r"\.experts\.(\d+)\.")
+
+
+def single_layer(
+    name: str, config: Config, stacks: Mapping[str, Stack], head: jax.Array, soc: str
+) -> Callable[[ArrayLike], jax.Array]:
+    """The layer runs with those that it is joined to, and its own columns are kept."""
+    dtype = head.dtype.name
+    if name == HEAD:
+        weights = Unquantized(head, None, None, Scheme(HEAD, dtype=dtype))
+        inputs, columns = config.width, (0, config.vocabulary)
+    else:
+        weights, inputs, columns = _find(name, config, stacks)
+
+    def layer(x: ArrayLike) -> jax.Array:
+        if isinstance(x, np.ndarray) and x.dtype == np.float64:
+            x = x.astype(dtype)
+        values = float_array(name, "x", x)
+        if values.shape[-1:] != (inputs,):
+            raise UserValueError(
+                f"{name}: `x` has shape {list(values.shape)}, but must be [..., {inputs}]."
+            )
+        return _apply(weights, values, dtype, soc, columns)
+
+    return layer
+
+
+def _find(
+    name: str, config: Config, stacks: Mapping[str, Stack]
+) -> tuple[Any, int, tuple[int, int]]:
+    """The weights that hold the layer, its K, and where its columns start and end."""
+    expert = int(match[1]) if (match := _EXPERT.search(name)) else 0
+    places = {
+        own: (layer, key, part)
+        for layer in range(config.layers)
+        for key, projection in config.projections_of(layer).items()
+        for part, own in enumerate(projection.names(layer, expert % (projection.experts or 1)))
+    }
+    if name not in places:
+        (closest,) = difflib.get_close_matches(name, places, 1, cutoff=0)
+        raise UserValueError(f"The model has no linear layer {name!r}. Did you mean {closest!r}?")
+    layer, key, part = places[name]
+    projection = config.projections[key]
+    if not projection.experts:
+        weights, start = stacks[key].of_layer(layer), [0, *projection.splits][part]
+    else:
+        weights = stacks[key].of_layer(layer, expert)
+        start = part * weights.shape[-1] // len(projection.parts)  # Blocks may have padded them.
+        if isinstance(weights, W4A8):
+            weights = GroupedW4A8.refining(weights)
+    return weights, projection.inputs, (start, start + projection.widths[part])
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _apply(weights: Any, x: jax.Array, dtype: str, soc: str, columns: tuple[int, int]) -> jax.Array:
+    rows = rounded(jnp.reshape(x, (-1, x.shape[-1])), dtype)
+    with ja.use_soc(soc):
+        y = weights(padded(rows, getattr(weights, "padding", 0)))
+    return y[:, slice(*columns)].reshape(*x.shape[:-1], -1)
