@@ -32,6 +32,8 @@ LAYERS += [
     "cli",
     "__main__",
 ]
+# The same within `llm`, whose first three modules serve all of its folders.
+LLM_LAYERS = ["display", "progress", "problems", "model", "checkpoint", "evaluation", "deployment"]
 
 
 def imports(path):
@@ -58,6 +60,15 @@ def test_imports_point_one_way():
                 # The top-level names are the operators, which come with `formats`.
                 needed = LAYERS.index(second if second in LAYERS else "formats")
                 assert needed <= layer, f"{path} imports {name}"
+
+
+def test_imports_point_one_way_inside_llm():
+    package = ROOT / "jax_ascend" / "llm"
+    for path in set(package.rglob("*.py")) - {package / "__init__.py"}:
+        layer = LLM_LAYERS.index(path.relative_to(package).parts[0].removesuffix(".py"))
+        for name in imports(path):
+            if f"{name}.".startswith("jax_ascend.llm."):
+                assert [*name.split("."), ""][2] in LLM_LAYERS[: layer + 1], f"{path}: {name}"
 
 
 def test_the_oracle_stands_apart():

@@ -7,7 +7,7 @@ import jax_ascend as ja
 from jax_ascend.core.errors import UnimplementedError, UserValueError
 from jax_ascend.llm.checkpoint.layouts import DENSE_W4A8, Layout, Unreadable
 from jax_ascend.llm.checkpoint.refused_steps import Refused, refused_steps
-from jax_ascend.llm.checkpoint.storage_plan import UNLABELLED, Blueprint, is_for_experts
+from jax_ascend.llm.checkpoint.storage_plan import UNLABELLED, StoragePlan, is_for_experts
 from jax_ascend.llm.model.config import EXPERT_MLP, ROUTER
 from jax_ascend.nn.experts import fit_experts
 from jax_ascend.nn.fitting import fit
@@ -25,13 +25,13 @@ def fit_scheme(scheme: Scheme, soc: str) -> Scheme:
     return (fit_experts if is_for_experts(scheme) else fit)(scheme, soc)
 
 
-def fit_blueprint(blueprint: Blueprint, soc: str, is_stored: bool) -> Blueprint:
+def fit_plan(plan: StoragePlan, soc: str, is_stored: bool) -> StoragePlan:
     """Settles each layer's scheme, and refuses widths that the chip or the storage cannot take."""
 
     def fitted(layout: Layout, of_experts: bool) -> Layout:
-        scheme = dataclasses.replace(layout.scheme, dtype=blueprint.dtype)
+        scheme = dataclasses.replace(layout.scheme, dtype=plan.dtype)
         if is_stored and is_for_experts(scheme) and not of_experts:
-            scheme = dataclasses.replace(DENSE_W4A8, dtype=blueprint.dtype)
+            scheme = dataclasses.replace(DENSE_W4A8, dtype=plan.dtype)
         elif scheme.quantises:
             try:
                 scheme = (fit_experts if of_experts else fit)(scheme, soc)
@@ -39,16 +39,16 @@ def fit_blueprint(blueprint: Blueprint, soc: str, is_stored: bool) -> Blueprint:
                 _refuse(_lacking(layout, of_experts, soc, is_stored), error)
         return dataclasses.replace(layout, scheme=scheme)
 
-    result = blueprint.with_layouts(fitted)
+    result = plan.with_layouts(fitted)
     for refused in refused_steps(result, soc, (2,)):
         _refuse(_summary(result, refused, soc, is_stored), refused.error)
     return result
 
 
-def refuse_unreadable(blueprint: Blueprint) -> None:
-    for layer, key, parts in blueprint:
-        projection = blueprint.config.projections[key]
-        first_expert = blueprint.parts[layer].get(EXPERT_MLP[0], parts)[0].layout
+def refuse_unreadable(plan: StoragePlan) -> None:
+    for layer, key, parts in plan:
+        projection = plan.config.projections[key]
+        first_expert = plan.parts[layer].get(EXPERT_MLP[0], parts)[0].layout
         for (layout, _), name in zip(parts, projection.names(layer, 0), strict=True):
             if UNLABELLED in (layout, first_expert):
                 continue  # The inventory explains this better.
@@ -68,14 +68,14 @@ def refuse_unreadable(blueprint: Blueprint) -> None:
                 )
 
 
-def _summary(blueprint: Blueprint, refused: Refused, soc: str, is_stored: bool) -> str:
-    parts = (parts for _, key, parts in blueprint if key == refused.key)
+def _summary(plan: StoragePlan, refused: Refused, soc: str, is_stored: bool) -> str:
+    parts = (parts for _, key, parts in plan if key == refused.key)
     scheme = next(
         (p.layout.scheme for own in parts for p in own if p.layout.scheme.quantises), None
     )
     if refused.key is None or scheme is None or is_stored:
         return f"{soc} cannot run {refused.layers[0]} of this model. Choose another chip"
-    projection = blueprint.config.projections[refused.key]
+    projection = plan.config.projections[refused.key]
     name = projection.parts[0][0].format("*")
     return (
         f"{scheme.name} cannot quantise {name}, which has {projection.inputs} inputs. Choose "

@@ -11,7 +11,7 @@ from jax_ascend.llm.checkpoint import chip_fitting, layouts
 from jax_ascend.llm.checkpoint.contents import Checkpoint
 from jax_ascend.llm.checkpoint.labels import Labels, read_labels
 from jax_ascend.llm.checkpoint.skip_patterns import Skipped, select
-from jax_ascend.llm.checkpoint.storage_plan import Blueprint
+from jax_ascend.llm.checkpoint.storage_plan import StoragePlan
 from jax_ascend.llm.checkpoint.tensor_inventory import KV_SCALE, NORM_COPY, Inventory, report_spare
 from jax_ascend.llm.checkpoint.weight_reader import read_model
 from jax_ascend.llm.model.config import HEAD
@@ -68,7 +68,7 @@ class Loader:
     """A model that the chip can run, with no weight read yet."""
 
     checkpoint: Checkpoint
-    blueprint: Blueprint
+    plan: StoragePlan
     scheme: Scheme
     soc: str
 
@@ -77,8 +77,8 @@ class Loader:
         cls, checkpoint: Checkpoint, scheme: Scheme, soc: str, skipped: Skipped
     ) -> "Loader":
         """Takes a fitted scheme, and reads only config.json."""
-        blueprint = Blueprint.of_scheme(checkpoint.config, scheme, skipped)
-        return cls(checkpoint, chip_fitting.fit_blueprint(blueprint, soc, False), scheme, soc)
+        plan = StoragePlan.of_scheme(checkpoint.config, scheme, skipped)
+        return cls(checkpoint, chip_fitting.fit_plan(plan, soc, False), scheme, soc)
 
     @classmethod
     def as_stored(cls, checkpoint: Checkpoint, soc: str) -> "Loader":
@@ -90,23 +90,23 @@ class Loader:
                 f"{checkpoint.name} has {feature}, which is not supported. Use a checkpoint that "
                 "quantises only the linear layers within the decoder."
             )
-        labelled = Blueprint.of_labels(checkpoint.config, checkpoint.dtype, labels)
+        labelled = StoragePlan.of_labels(checkpoint.config, checkpoint.dtype, labels)
         chip_fitting.refuse_unreadable(labelled)
-        blueprint = chip_fitting.fit_blueprint(_verified(checkpoint, labelled, labels), soc, True)
-        schemes = [part.layout.scheme for *_, parts in blueprint for part in parts]
+        plan = chip_fitting.fit_plan(_verified(checkpoint, labelled, labels), soc, True)
+        schemes = [part.layout.scheme for *_, parts in plan for part in parts]
         counts = collections.Counter([s for s in schemes if s.quantises] or schemes)
-        return cls(checkpoint, blueprint, counts.most_common(1)[0][0], soc)
+        return cls(checkpoint, plan, counts.most_common(1)[0][0], soc)
 
     def load(self, progress: bool, sibling: Model | None = None) -> Model:
         """A `sibling` from the same checkpoint lends its embedding and head, if the types agree."""
-        checkpoint, blueprint = self.checkpoint, self.blueprint
+        checkpoint, plan = self.checkpoint, self.plan
         if not checkpoint.is_quantised:
-            blueprint = _verified(checkpoint, blueprint, read_labels(checkpoint))
-        return read_model(checkpoint, blueprint, self.scheme, self.soc, progress, sibling)
+            plan = _verified(checkpoint, plan, read_labels(checkpoint))
+        return read_model(checkpoint, plan, self.scheme, self.soc, progress, sibling)
 
 
-def _verified(checkpoint: Checkpoint, blueprint: Blueprint, labels: Labels) -> Blueprint:
-    inventory = Inventory(checkpoint, checkpoint.tensors, blueprint, labels)
+def _verified(checkpoint: Checkpoint, plan: StoragePlan, labels: Labels) -> StoragePlan:
+    inventory = Inventory(checkpoint, checkpoint.tensors, plan, labels)
     unused = list(inventory.speculative)
     for name in inventory.spare:
         if not (checkpoint.is_quantised or name.startswith(("model.", HEAD))):
@@ -123,4 +123,4 @@ def _verified(checkpoint: Checkpoint, blueprint: Blueprint, labels: Labels) -> B
             f"they are left out: {summarise(unused)}.",
             stacklevel=4,
         )
-    return inventory.blueprint
+    return inventory.plan

@@ -10,7 +10,7 @@ from jax import lax
 
 import jax_ascend as ja
 from jax_ascend.calling.call import shapes_only
-from jax_ascend.llm.checkpoint.storage_plan import Blueprint, Part, Parts
+from jax_ascend.llm.checkpoint.storage_plan import Part, Parts, StoragePlan
 from jax_ascend.llm.model.config import EXPERT_MLP, ROUTER, Config, Projection, in_layer
 from jax_ascend.llm.model.layer import Layer, Norm, Pair
 from jax_ascend.llm.model.stacked_weights import Apart
@@ -25,23 +25,23 @@ class Refused(NamedTuple):
     error: ValueError | NotImplementedError
 
 
-def refused_steps(blueprint: Blueprint, soc: str, token_counts: tuple[int, ...]) -> list[Refused]:
+def refused_steps(plan: StoragePlan, soc: str, token_counts: tuple[int, ...]) -> list[Refused]:
     """Each step is reported for the first count at which it fails. The schemes are settled."""
     alike: dict[tuple[tuple[str, Parts], ...], list[int]] = {}
-    attention = blueprint.config.attention_projections()
-    for depth, parts in enumerate(blueprint.parts):
+    attention = plan.config.attention_projections()
+    for depth, parts in enumerate(plan.parts):
         for is_attention in (True, False):
             block = tuple(item for item in parts.items() if (item[0] in attention) == is_attention)
             alike.setdefault(block, []).append(depth)
     found = []
     for kind, depths in alike.items():
-        layer = _ShapeLayer(blueprint.config, blueprint.dtype, dict(kind))
+        layer = _ShapeLayer(plan.config, plan.dtype, dict(kind))
         with ja.use_soc(soc), shapes_only(True):
             for tokens in token_counts:
                 jax.eval_shape(functools.partial(layer.run, tokens))
         for step, error in layer.errors.items():
-            key = step if step in blueprint.config.projections else None
-            names = [name for depth in depths for name in _names(blueprint.config, depth, step)]
+            key = step if step in plan.config.projections else None
+            names = [name for depth in depths for name in _names(plan.config, depth, step)]
             found.append(Refused(key, names, error))
     return found
 

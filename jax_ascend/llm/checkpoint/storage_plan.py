@@ -30,7 +30,7 @@ Parts = tuple[Part, ...]
 
 
 @dataclasses.dataclass(frozen=True)
-class Blueprint:
+class StoragePlan:
     """A model without its values.
 
     Attributes:
@@ -43,7 +43,7 @@ class Blueprint:
     parts: tuple[Mapping[str, Parts], ...]
 
     @classmethod
-    def of_scheme(cls, config: Config, scheme: Scheme, skipped: Skipped) -> "Blueprint":
+    def of_scheme(cls, config: Config, scheme: Scheme, skipped: Skipped) -> "StoragePlan":
         """For a float checkpoint. The scheme's `dtype` is settled."""
         assert scheme.dtype is not None
         # Beside such experts, deployed models run their dense layers in W8A8.
@@ -59,7 +59,7 @@ class Blueprint:
         return cls._of(config, scheme.dtype, layout_of)
 
     @classmethod
-    def of_labels(cls, config: Config, dtype: str, labels: Labels) -> "Blueprint":
+    def of_labels(cls, config: Config, dtype: str, labels: Labels) -> "StoragePlan":
         def layout_of(layer: int, key: str, name: str) -> Layout:
             return labels.layout_of(name) or (layouts.FLOAT if key == ROUTER else UNLABELLED)
 
@@ -68,7 +68,7 @@ class Blueprint:
     @classmethod
     def _of(
         cls, config: Config, dtype: str, layout_of: Callable[[int, str, str], Layout]
-    ) -> "Blueprint":
+    ) -> "StoragePlan":
         def parts(layer: int, key: str, projection: Projection) -> Parts:
             found = (layout_of(layer, key, name) for name in projection.names(layer, 0))
             return tuple(
@@ -86,14 +86,14 @@ class Blueprint:
         for layer, projections in enumerate(self.parts):
             yield from ((layer, key, parts) for key, parts in projections.items())
 
-    def with_parts(self, change: Callable[[int, str, Parts], Parts]) -> "Blueprint":
+    def with_parts(self, change: Callable[[int, str, Parts], Parts]) -> "StoragePlan":
         layers = (
             {key: change(layer, key, parts) for key, parts in projections.items()}
             for layer, projections in enumerate(self.parts)
         )
         return dataclasses.replace(self, parts=tuple(layers))
 
-    def with_layouts(self, change: Callable[[Layout, bool], Layout]) -> "Blueprint":
+    def with_layouts(self, change: Callable[[Layout, bool], Layout]) -> "StoragePlan":
         """`change` is given each distinct layout, and whether it is that of routed experts."""
         changed = functools.cache(change)
 

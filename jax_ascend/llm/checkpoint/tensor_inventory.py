@@ -8,7 +8,7 @@ from jax_ascend.llm.checkpoint import layouts
 from jax_ascend.llm.checkpoint.contents import DESCRIPTION, Checkpoint
 from jax_ascend.llm.checkpoint.labels import Labels
 from jax_ascend.llm.checkpoint.layouts import Expected, Layout, Unreadable
-from jax_ascend.llm.checkpoint.storage_plan import UNLABELLED, Blueprint, Part, Parts
+from jax_ascend.llm.checkpoint.storage_plan import UNLABELLED, Part, Parts, StoragePlan
 from jax_ascend.llm.model.architectures import absent_sizes, speculative_layers
 from jax_ascend.llm.model.config import EMBEDDING, FINAL_NORM, HEAD, ROUTER, ROUTER_BIAS, in_layer
 from jax_ascend.llm.problems import Problems
@@ -27,7 +27,7 @@ class Inventory:
     """The outcome of the comparison.
 
     Attributes:
-      blueprint: the one given, with the biases that the checkpoint turns out to have.
+      plan: the one given, with the biases that the checkpoint turns out to have.
       problems: what is missing or misshapen, for any loader.
       speculative: the tensors of the layers that config.json announces for speculative decoding.
       spare: the other tensors that the model has no place for. Loaders differ on them.
@@ -37,10 +37,10 @@ class Inventory:
         self,
         checkpoint: Checkpoint,
         tensors: Mapping[str, Entry],
-        blueprint: Blueprint,
+        plan: StoragePlan,
         labels: Labels,
     ) -> None:
-        self._checkpoint, self._config, self._labels = checkpoint, blueprint.config, labels
+        self._checkpoint, self._config, self._labels = checkpoint, plan.config, labels
         self._tensors, self._unclaimed = tensors, dict(tensors)
         self._stored_layers = {name.rpartition(".")[0] for name in tensors}
         self._unreadable: set[str] = set()
@@ -49,7 +49,7 @@ class Inventory:
         self.problems = Problems()
         self.speculative: list[str] = []
         self.spare: list[str] = []
-        self.blueprint = blueprint.with_parts(self._claim_projection)
+        self.plan = plan.with_parts(self._claim_projection)
         self._claim_tables()
         for name, width in self._norms():
             self._claim(f"{name}.weight", Expected((width,)))

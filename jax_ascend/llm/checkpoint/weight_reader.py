@@ -12,7 +12,7 @@ from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.llm.checkpoint import layouts
 from jax_ascend.llm.checkpoint.contents import Checkpoint
 from jax_ascend.llm.checkpoint.layouts import Layout
-from jax_ascend.llm.checkpoint.storage_plan import Blueprint, Part, Parts
+from jax_ascend.llm.checkpoint.storage_plan import Part, Parts, StoragePlan
 from jax_ascend.llm.model.config import (
     EMBEDDING,
     FINAL_NORM,
@@ -30,15 +30,15 @@ from jax_ascend.nn.schemes import Scheme
 
 def read_model(
     checkpoint: Checkpoint,
-    blueprint: Blueprint,
+    plan: StoragePlan,
     scheme: Scheme,
     soc: str,
     progress: bool,
     sibling: Model | None,
 ) -> Model:
-    config, reader = blueprint.config, _Reader(checkpoint, blueprint)
+    config, reader = plan.config, _Reader(checkpoint, plan)
     # The largest come first, while the temporary copies that they need are all that memory holds.
-    if sibling and sibling.embedding.dtype == blueprint.dtype:
+    if sibling and sibling.embedding.dtype == plan.dtype:
         embedding, head = sibling.embedding, sibling.untied_head
     else:
         embedding, head = reader.tables()
@@ -64,10 +64,10 @@ def read_model(
 @dataclasses.dataclass(frozen=True)
 class _Reader:
     checkpoint: Checkpoint
-    blueprint: Blueprint
+    plan: StoragePlan
 
     def floats(self, name: str) -> np.ndarray:
-        return self.checkpoint.read(name).astype(jnp.dtype(self.blueprint.dtype), copy=False)
+        return self.checkpoint.read(name).astype(jnp.dtype(self.plan.dtype), copy=False)
 
     def tables(self) -> tuple[jax.Array, jax.Array | None]:
         """The embedding, and the head if it differs. As in transformers, that beats "tied"."""
@@ -77,7 +77,7 @@ class _Reader:
         if not other:
             return embedding, None
         head = self.floats(other[0])
-        is_copy = self.blueprint.config.tied_head and all(
+        is_copy = self.plan.config.tied_head and all(
             mine.tobytes() == theirs.tobytes()
             for mine, theirs in zip(head, np.asarray(embedding), strict=True)
         )
@@ -85,13 +85,13 @@ class _Reader:
 
     def per_layer(self, name: str, width: int) -> jax.Array:
         """A layer that lacks the vector, which is then a bias, gets zeros."""
-        names = [in_layer(layer, name) for layer in range(self.blueprint.config.layers)]
-        zeros = np.zeros(width, jnp.dtype(self.blueprint.dtype))
+        names = [in_layer(layer, name) for layer in range(self.plan.config.layers)]
+        zeros = np.zeros(width, jnp.dtype(self.plan.dtype))
         vectors = (self.floats(n) if n in self.checkpoint.tensors else zeros for n in names)
         return stacked(vectors, (len(names),))
 
     def biases(self) -> dict[str, jax.Array]:
-        config, stored = self.blueprint.config, self.checkpoint.tensors
+        config, stored = self.plan.config, self.checkpoint.tensors
         found = {
             name: self.per_layer(f"{name}.bias", width)
             for name, width in config.norms.items()
@@ -105,9 +105,9 @@ class _Reader:
         return found
 
     def stack(self, key: str) -> Stack:
-        projection = self.blueprint.config.projections[key]
+        projection = self.plan.config.projections[key]
         kinds: dict[tuple[Parts, bool], list[int]] = {}
-        for layer, own_key, parts in self.blueprint:
+        for layer, own_key, parts in self.plan:
             if own_key == key:
                 kinds.setdefault((parts, self._joins(projection, layer, parts)), []).append(layer)
         experts = (projection.experts,) if projection.experts else ()
@@ -116,7 +116,7 @@ class _Reader:
             for kind, layers in kinds.items()
         )
         kind_of = {layer: kind for kind, layers in enumerate(kinds.values()) for layer in layers}
-        return Stack(arrays, tuple(map(kind_of.get, range(self.blueprint.config.layers))))
+        return Stack(arrays, tuple(map(kind_of.get, range(self.plan.config.layers))))
 
     def _joins(self, projection: Projection, layer: int, parts: Parts) -> bool:
         if projection.experts:

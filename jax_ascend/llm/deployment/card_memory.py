@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax_ascend.core.soc import Soc
 from jax_ascend.llm.checkpoint.layouts import Unreadable
 from jax_ascend.llm.checkpoint.refused_steps import abstract_weights
-from jax_ascend.llm.checkpoint.storage_plan import Blueprint
+from jax_ascend.llm.checkpoint.storage_plan import StoragePlan
 from jax_ascend.llm.deployment.parallelism import Split
 from jax_ascend.llm.deployment.report import size_text
 from jax_ascend.llm.model import limits
@@ -34,12 +34,12 @@ def usable_memory(chip: Soc) -> int:
     return round(_GIGABYTES.get(chip.name, _GIGABYTES[chip.family]) * GIGABYTE * _SHARE_FOR_WEIGHTS)
 
 
-def weight_bytes(blueprint: Blueprint, split: Split) -> int | None:
+def weight_bytes(plan: StoragePlan, split: Split) -> int | None:
     """On the fullest card. `None` if the split fails, or some layer's storage is not known."""
-    if not split.divides(blueprint.config):
+    if not split.divides(plan.config):
         return None
-    config, total = split.on_card(blueprint.config), 0
-    counts = collections.Counter((key, parts) for _, key, parts in blueprint)
+    config, total = split.on_card(plan.config), 0
+    counts = collections.Counter((key, parts) for _, key, parts in plan)
     for (key, parts), count in counts.items():
         if any(isinstance(part.layout, Unreadable) for part in parts):
             return None
@@ -49,11 +49,11 @@ def weight_bytes(blueprint: Blueprint, split: Split) -> int | None:
             return None
     tables = (1 if config.tied_head else 2) * config.vocabulary * config.width
     norms = config.width + config.layers * sum(config.norms.values())
-    return total + (tables + norms) * jnp.dtype(blueprint.dtype).itemsize
+    return total + (tables + norms) * jnp.dtype(plan.dtype).itemsize
 
 
 def report(
-    blueprint: Blueprint,
+    plan: StoragePlan,
     split: Split,
     size: int,
     memory: int,
@@ -65,18 +65,18 @@ def report(
         return
     taken = f"The weights take {size_text(size)} on a card"
     usable = f"the {size_text(memory)} of memory that they can have"
-    way_out = _way_out(blueprint, split, size, memory)
+    way_out = _way_out(plan, split, size, memory)
     if size > memory:
         problems.add(f"{taken}, which is more than {usable}.", way_out)
     else:
         warnings.add(f"{taken}, out of {usable}. Little is left for the KV cache.", way_out)
 
 
-def _way_out(blueprint: Blueprint, split: Split, size: int, memory: int) -> str:
+def _way_out(plan: StoragePlan, split: Split, size: int, memory: int) -> str:
     room, advice = _NEARLY_FULL * memory, "Use more cards, or fewer bits"
-    for wider in _wider_splits(split, blueprint.config.mixture is not None):
-        could_fit = size * split.all_cards <= room * wider.all_cards and wider.suits(blueprint)
-        if could_fit and (own := weight_bytes(blueprint, wider)) and own <= room:
+    for wider in _wider_splits(split, plan.config.mixture is not None):
+        could_fit = size * split.all_cards <= room * wider.all_cards and wider.suits(plan)
+        if could_fit and (own := weight_bytes(plan, wider)) and own <= room:
             copies = f" --dp {wider.copies}" * (wider.copies > 1)
             experts = " --expert-parallel" * wider.expert_parallel
             advice = f"Use --tp {wider.cards}{copies}{experts}, or fewer bits"

@@ -11,7 +11,7 @@ from jax_ascend.core.soc import FAMILIES, Soc, resolve_soc
 from jax_ascend.llm.checkpoint import layouts
 from jax_ascend.llm.checkpoint.contents import Checkpoint
 from jax_ascend.llm.checkpoint.skip_patterns import select
-from jax_ascend.llm.checkpoint.storage_plan import Blueprint
+from jax_ascend.llm.checkpoint.storage_plan import StoragePlan
 from jax_ascend.llm.deployment import card_memory, config_rules, servers
 from jax_ascend.llm.deployment.chip_rules import judge
 from jax_ascend.llm.deployment.dtype_rules import find_in_dtype, read_dtype
@@ -109,27 +109,27 @@ class _Candidate:
         if scheme:
             own = "float16" if checkpoint.stated_dtype == "float16" else "bfloat16"
             typed = dataclasses.replace(scheme, dtype=dtype or scheme.dtype or own)
-            self._blueprint = _as_if_quantised(config, typed, skip)
+            self._plan = _as_if_quantised(config, typed, skip)
         else:
             dtype = dtype or checkpoint.dtype
             self._stored = StoredModel(checkpoint, config, dtype, split, problems, warnings)
-            self._blueprint = self._stored.blueprint
+            self._plan = self._stored.plan
         # With a scheme, the config.json that will be served is yet to be written.
         config_rules.find_absent_keys(settings, config, warnings if scheme else problems)
         config_rules.find_in_config(settings, config, problems, warnings)
-        config_rules.find_in_labels(self._blueprint, problems)
+        config_rules.find_in_labels(self._plan, problems)
         self._problems, self._warnings = tuple(problems), tuple(warnings)
         self.unchecked = [*_NEVER_CHECKED, *_also_unchecked(checkpoint, self._stored)]
 
     def verdict(self, chip: Soc, memory: int) -> Verdict:
-        if chip.arch not in servers.CHIPS:
+        if chip.arch not in servers.SERVERS:
             reason = f"{chip.name} lacks operators that every model needs, such as add_rms_norm."
             return Verdict((Problem(reason, "Choose another chip."),), (), None, memory)
         problems, stored = Problems(), self._stored
-        find_in_dtype(self._blueprint, stored, chip, problems)
+        find_in_dtype(self._plan, stored, chip, problems)
         if stored:
             stored.find_on_chip(chip, problems)
-        own = judge(self._blueprint, self._split, chip, memory, stored.file_bytes if stored else 0)
+        own = judge(self._plan, self._split, chip, memory, stored.file_bytes if stored else 0)
         return dataclasses.replace(
             own,
             problems=(*self._problems, *problems, *own.problems),
@@ -137,8 +137,8 @@ class _Candidate:
         )
 
 
-def _as_if_quantised(config: Config, scheme: Scheme, skip: str | Sequence[str]) -> Blueprint:
-    return Blueprint.of_scheme(config, scheme, select(config, skip)).with_layouts(
+def _as_if_quantised(config: Config, scheme: Scheme, skip: str | Sequence[str]) -> StoragePlan:
+    return StoragePlan.of_scheme(config, scheme, select(config, skip)).with_layouts(
         lambda layout, _: layouts.BY_LABEL.get(layout.label) or layouts.unreadable(layout.label)
     )
 

@@ -7,7 +7,8 @@ from jax_ascend.core.soc import Soc
 from jax_ascend.llm.checkpoint import layouts
 from jax_ascend.llm.checkpoint.layouts import Layout
 from jax_ascend.llm.checkpoint.refused_steps import Refused, refused_steps
-from jax_ascend.llm.checkpoint.storage_plan import UNLABELLED, Blueprint, Part, Parts
+from jax_ascend.llm.checkpoint.served_labels import why_unserved
+from jax_ascend.llm.checkpoint.storage_plan import UNLABELLED, Part, Parts, StoragePlan
 from jax_ascend.llm.deployment import card_memory, servers
 from jax_ascend.llm.deployment.parallelism import Split
 from jax_ascend.llm.deployment.report import Verdict
@@ -19,7 +20,7 @@ _TOKEN_COUNTS = (1, 2048)
 _TRY_IT = "Try the model on a card."
 
 
-def judge(stored: Blueprint, split: Split, chip: Soc, memory: int, file_bytes: int) -> Verdict:
+def judge(stored: StoragePlan, split: Split, chip: Soc, memory: int, file_bytes: int) -> Verdict:
     """`file_bytes` stands in for the weights where their layout on a card is not known."""
     problems, warnings = Problems(), Problems()
     # Where the chip lacks the model's type, float16 shows what else stands in the way.
@@ -33,7 +34,7 @@ def judge(stored: Blueprint, split: Split, chip: Soc, memory: int, file_bytes: i
             "Use a release from September 2026 or later.",
         )
     split.report(loaded, problems, warnings)
-    card = Blueprint(split.on_card(loaded.config), dtype, loaded.parts)
+    card = StoragePlan(split.on_card(loaded.config), dtype, loaded.parts)
     untraced = _misfits(card, split)
     card = card.with_layouts(lambda layout, _: servers.by_label(layout))
     untraced |= _judge_labels(card, chip, problems, warnings)
@@ -55,7 +56,7 @@ def judge(stored: Blueprint, split: Split, chip: Soc, memory: int, file_bytes: i
             problems.add(
                 reason, _way_out(traced, loaded.config, refused, split, chip), refused.layers
             )
-    whole = Blueprint(loaded.config, dtype, card.with_layouts(served).parts)
+    whole = StoragePlan(loaded.config, dtype, card.with_layouts(served).parts)
     size = card_memory.weight_bytes(whole, split)
     at_least = size or file_bytes // split.all_cards
     card_memory.report(whole, split, at_least, memory, problems, warnings)
@@ -63,7 +64,7 @@ def judge(stored: Blueprint, split: Split, chip: Soc, memory: int, file_bytes: i
 
 
 def _judge_labels(
-    card: Blueprint, chip: Soc, problems: Problems, warnings: Problems
+    card: StoragePlan, chip: Soc, problems: Problems, warnings: Problems
 ) -> set[tuple[int, str]]:
     """Returns the layers and projections whose calls cannot be traced."""
     untraced = set()
@@ -72,7 +73,7 @@ def _judge_labels(
         for (layout, _), name in zip(parts, projection.names(layer), strict=True):
             if layout == UNLABELLED:
                 pass  # The inventory has reported it.
-            elif fault := servers.why_unserved(layout, projection, chip):
+            elif fault := why_unserved(layout, projection, chip):
                 problems.add(*fault, [name])
             elif doubt := servers.why_untraced(layout, projection, chip):
                 warnings.add(doubt, _TRY_IT, [name])
@@ -84,7 +85,7 @@ def _judge_labels(
     return untraced
 
 
-def _misfits(card: Blueprint, split: Split) -> set[tuple[int, str]]:
+def _misfits(card: StoragePlan, split: Split) -> set[tuple[int, str]]:
     """The layers and projections that mix labels, or whose widths do not fit theirs."""
     found = set()
     for layer, key, parts in card:
@@ -95,7 +96,7 @@ def _misfits(card: Blueprint, split: Split) -> set[tuple[int, str]]:
     return found
 
 
-def _refusals(card: Blueprint, chip: Soc) -> list[Refused]:
+def _refusals(card: StoragePlan, chip: Soc) -> list[Refused]:
     with like_a_server(True):
         return refused_steps(card, chip.name, _TOKEN_COUNTS)
 
@@ -110,22 +111,22 @@ def _reason(error: Exception) -> str:
     return f"{str(error).partition('. ')[0]}{status}."
 
 
-def _way_out(blueprint: Blueprint, whole: Config, refused: Refused, split: Split, chip: Soc) -> str:
-    """`blueprint` has the sizes on one card, and `whole` those before the split."""
-    parts = [part for _, key, own in blueprint if key == refused.key for part in own]
+def _way_out(plan: StoragePlan, whole: Config, refused: Refused, split: Split, chip: Soc) -> str:
+    """`plan` has the sizes on one card, and `whole` those before the split."""
+    parts = [part for _, key, own in plan if key == refused.key for part in own]
     quantised = [part for part in parts if part.layout.scheme.quantises]
     if not quantised:
         return "Choose another chip."
     if refused.key in EXPERT_MLP and not split.expert_parallel and split.all_cards > 1:
         with_whole_experts = dataclasses.replace(split, expert_parallel=True).on_card(whole)
-        if _passes(dataclasses.replace(blueprint, config=with_whole_experts), refused, chip):
+        if _passes(dataclasses.replace(plan, config=with_whole_experts), refused, chip):
             return "Use --expert-parallel."
     if any(part.layout.scheme.scale_dtype == "float16" for part in quantised):
         return (
             "vllm-ascend rounds these scales to float16. Use --dtype bfloat16, or quantise a "
             "bfloat16 copy of the model."
         )
-    bare = blueprint.with_parts(lambda _, __, own: tuple(Part(p.layout, False) for p in own))
+    bare = plan.with_parts(lambda _, __, own: tuple(Part(p.layout, False) for p in own))
     if any(part.has_bias for part in quantised) and _passes(bare, refused, chip):
         return (
             "vllm-ascend passes the bias in this form. Use another label for these layers, or none."
@@ -134,6 +135,6 @@ def _way_out(blueprint: Blueprint, whole: Config, refused: Refused, split: Split
     return f"Use another label for these layers, or none{fewer_cards}."
 
 
-def _passes(changed: Blueprint, refused: Refused, chip: Soc) -> bool:
+def _passes(changed: StoragePlan, refused: Refused, chip: Soc) -> bool:
     """Whether a change to the model lets the step that was refused through."""
     return all(own.key != refused.key for own in _refusals(changed, chip))

@@ -1,7 +1,7 @@
 """Mistakes in config.json and in the choice of labels that stop or spoil a server on any chip."""
 
 from jax_ascend.llm.checkpoint.layouts import FLOAT_LABEL
-from jax_ascend.llm.checkpoint.storage_plan import UNLABELLED, Blueprint
+from jax_ascend.llm.checkpoint.storage_plan import UNLABELLED, StoragePlan
 from jax_ascend.llm.model.architectures import server_traits
 from jax_ascend.llm.model.config import EXPERT_MLP, SHARED_MLP, Config
 from jax_ascend.llm.model.rope import base_that_transformers_drops
@@ -38,12 +38,12 @@ def find_absent_keys(settings: Settings, config: Config, found: Problems) -> Non
             )
 
 
-def find_in_labels(blueprint: Blueprint, problems: Problems) -> None:
+def find_in_labels(plan: StoragePlan, problems: Problems) -> None:
     """Joined layers need one label, and shared experts one that suits the routed experts'."""
-    projections = blueprint.config.projections
-    for layer, key, parts in blueprint:
+    projections = plan.config.projections
+    for layer, key, parts in plan:
         names = projections[key].names(layer)
-        joined = parts + blueprint.parts[layer][EXPERT_MLP[1]] if key == EXPERT_MLP[0] else parts
+        joined = parts + plan.parts[layer][EXPERT_MLP[1]] if key == EXPERT_MLP[0] else parts
         labels = sorted({part.layout.label for part in joined} - {UNLABELLED.label})
         if len(labels) > 1 and projections[key].is_fused:
             problems.add(
@@ -52,7 +52,7 @@ def find_in_labels(blueprint: Blueprint, problems: Problems) -> None:
                 names + projections[EXPERT_MLP[1]].names(layer) if joined != parts else names,
             )
         elif key in SHARED_MLP and labels and labels[0] not in _SHARED_BESIDE_INT8:
-            routed = blueprint.parts[layer][EXPERT_MLP[0]][0].layout.label
+            routed = plan.parts[layer][EXPERT_MLP[0]][0].layout.label
             if routed in _INT8_EXPERTS:
                 problems.add(
                     f"Beside {routed} routed experts, vllm-ascend cannot run shared experts that "

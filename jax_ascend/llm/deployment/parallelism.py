@@ -6,7 +6,7 @@ from typing import Any
 
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.llm.checkpoint.layouts import Int4AlongN, Layout
-from jax_ascend.llm.checkpoint.storage_plan import Blueprint
+from jax_ascend.llm.checkpoint.storage_plan import StoragePlan
 from jax_ascend.llm.model.config import (
     DENSE_MLP,
     EMBEDDING,
@@ -57,16 +57,16 @@ class Split:
     def divides(self, config: Config) -> bool:
         return not any(self._undivided(config))
 
-    def suits(self, blueprint: Blueprint) -> bool:
-        return self.divides(blueprint.config) and not any(self._broken_rules(blueprint))
+    def suits(self, plan: StoragePlan) -> bool:
+        return self.divides(plan.config) and not any(self._broken_rules(plan))
 
-    def report(self, blueprint: Blueprint, problems: Problems, warnings: Problems) -> None:
+    def report(self, plan: StoragePlan, problems: Problems, warnings: Problems) -> None:
         """Adds each rule that the split breaks, with the numbers of cards that break none."""
-        if broken := list(self._broken_rules(blueprint)):
-            way_out = self._way_out(blueprint)
+        if broken := list(self._broken_rules(plan)):
+            way_out = self._way_out(plan)
             for reason, layers in broken:
                 problems.add(reason, way_out, layers)
-        elif self.expert_parallel and not blueprint.config.mixture:
+        elif self.expert_parallel and not plan.config.mixture:
             warnings.add("The model has no experts to share out.", "Leave out --expert-parallel.")
 
     def width_rule(self, projection: Projection, layout: Layout) -> str | None:
@@ -120,24 +120,24 @@ class Split:
             if size % self.cards:
                 yield f"{self.cards} cards do not divide the {what.format(size)}.", keys
 
-    def _broken_rules(self, blueprint: Blueprint) -> Iterator[tuple[str, list[str]]]:
-        config, undivided = blueprint.config, set[str]()
+    def _broken_rules(self, plan: StoragePlan) -> Iterator[tuple[str, list[str]]]:
+        config, undivided = plan.config, set[str]()
         for reason, keys in self._undivided(config):
             undivided.update(keys)
-            places = ((layer, key) for layer, key, _ in blueprint if key in keys)
+            places = ((layer, key) for layer, key, _ in plan if key in keys)
             names = [name for layer, key in places for name in config.projections[key].names(layer)]
             yield reason, names or [EMBEDDING, HEAD]
         on_card = self.on_card(config).projections
-        for layer, key, parts in blueprint:
+        for layer, key, parts in plan:
             if key not in undivided and (rule := self.width_rule(on_card[key], parts[0].layout)):
                 yield rule, on_card[key].names(layer)
 
-    def _way_out(self, blueprint: Blueprint) -> str:
+    def _way_out(self, plan: StoragePlan) -> str:
         def works(**changes: Any) -> bool:
-            return dataclasses.replace(self, **changes).suits(blueprint)
+            return dataclasses.replace(self, **changes).suits(plan)
 
         options = []
-        if blueprint.config.mixture and works(expert_parallel=True):
+        if plan.config.mixture and works(expert_parallel=True):
             options.append("--expert-parallel")
         counts = range(1, max(_MOST_CARDS_SUGGESTED, self.cards) + 1)
         if usable := [str(n) for n in counts if works(cards=n)]:

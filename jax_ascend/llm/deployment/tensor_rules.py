@@ -7,7 +7,8 @@ from jax_ascend.llm.checkpoint import layouts
 from jax_ascend.llm.checkpoint.contents import FLOATS, Checkpoint
 from jax_ascend.llm.checkpoint.labels import COMPRESSED_TENSORS, Labels, read_labels
 from jax_ascend.llm.checkpoint.layouts import FLOAT, Layout
-from jax_ascend.llm.checkpoint.storage_plan import Blueprint, Part, Parts
+from jax_ascend.llm.checkpoint.served_labels import why_unserved
+from jax_ascend.llm.checkpoint.storage_plan import Part, Parts, StoragePlan
 from jax_ascend.llm.checkpoint.tensor_inventory import KV_SCALE, NORM_COPY, Inventory, report_spare
 from jax_ascend.llm.deployment import file_rules, servers
 from jax_ascend.llm.deployment.parallelism import SCALE_BIAS_COLUMNS, Split
@@ -23,7 +24,7 @@ class StoredModel:
     """It adds what holds on every chip to `problems` and `warnings`.
 
     Attributes:
-      blueprint: the model that the server builds, without the biases that it drops.
+      plan: the model that the server builds, without the biases that it drops.
       file_bytes: the size of the tensors that it loads.
     """
 
@@ -41,18 +42,18 @@ class StoredModel:
         self._traits = server_traits(checkpoint.settings)
         self.labels = self._as_server_reads(read_labels(checkpoint))
         self.tensors = file_rules.served_tensors(checkpoint, problems)
-        labelled = Blueprint.of_labels(config, dtype, self.labels)
+        labelled = StoragePlan.of_labels(config, dtype, self.labels)
         inventory = Inventory(checkpoint, self.tensors, labelled, self.labels)
         for problem in inventory.problems:
             problems.add(problem.reason, problem.way_out, problem.layers)
         file_rules.find_hidden_description(checkpoint, problems)
         loaded = self.tensors.keys() - set(inventory.speculative)
         self.file_bytes = sum(self.tensors[name].nbytes for name in loaded)
-        self.blueprint = inventory.blueprint.with_parts(self._without_dropped_biases)
+        self.plan = inventory.plan.with_parts(self._without_dropped_biases)
         self._judge_spare(inventory.spare)
         if config.tied_head:
             self._judge_tied_tables()
-        for layer, key, parts in self.blueprint:
+        for layer, key, parts in self.plan:
             projection = config.projections[key]
             for (layout, _), name in zip(parts, projection.names(layer), strict=True):
                 self._judge_group_size(name, projection, layout)
@@ -85,7 +86,7 @@ class StoredModel:
                 problems.add(*_LABEL_IT, [name])
             stays_float = name == EMBEDDING or has_own_methods
             table = Projection(config.width, ((name, config.vocabulary),), stays_float=stays_float)
-            if layout and (fault := servers.why_unserved(layout, table, chip)):
+            if layout and (fault := why_unserved(layout, table, chip)):
                 problems.add(*fault, [name])
 
     def _as_server_reads(self, labels: Labels) -> Labels:

@@ -75,9 +75,9 @@ def evaluate(
     config = checkpoint.config
     if checkpoint.is_quantised:
         refuse_requantising(checkpoint, named is not None or bool(skip))
-        contest = scheme_comparison.against_source(checkpoint, reference, chip)
+        comparison = scheme_comparison.against_source(checkpoint, reference, chip)
     elif reference is None:
-        contest = scheme_comparison.among_schemes(checkpoint, named, chip, select(config, skip))
+        comparison = scheme_comparison.among_schemes(checkpoint, named, chip, select(config, skip))
     else:
         raise UserValueError(
             f"{checkpoint.name} is not quantised, so it is its own reference. Leave `reference` "
@@ -89,10 +89,10 @@ def evaluate(
         tokens = TokenFile.write(file, runs, max_tokens, config.vocabulary)
         runs.close()
         scorer = _Scorer(tokens, int(window), devices or jax.local_devices(), progress)
-        results = scorer.results(contest)
+        results = scorer.results(comparison)
 
-    contest.notes.extend(scheme_comparison.unserved_notes(contest, chip))
-    contest.notes.extend(
+    comparison.notes.extend(scheme_comparison.unserved_notes(comparison, chip))
+    comparison.notes.extend(
         f"{name} gives infinities or NaN: a weight or an activation is not finite in its type. "
         "Leave the layers with the worst SNR unquantised."
         for name, result in results.items()
@@ -106,7 +106,7 @@ def evaluate(
         scorer.window,
         results,
         skipped_names(config, select(config, skip)),
-        tuple(contest.notes),
+        tuple(comparison.notes),
     )
 
 
@@ -137,19 +137,19 @@ class _Scorer:
     def windows(self) -> int:
         return math.ceil(self.tokens.count / self.window)
 
-    def results(self, contest: scheme_comparison.Contest) -> dict[str, SchemeResult]:
+    def results(self, comparison: scheme_comparison.Comparison) -> dict[str, SchemeResult]:
         """The first is the baseline's."""
-        name, loader = contest.baseline
+        name, loader = comparison.baseline
         baseline = loader.load(self.progress)
         results, sums = {}, None
-        contest.notes.extend(_head_notes(loader.checkpoint, baseline))
-        for rival_name, rival in contest.rivals.items():
+        comparison.notes.extend(_head_notes(loader.checkpoint, baseline))
+        for rival_name, rival in comparison.rivals.items():
             sibling = baseline if rival.checkpoint is loader.checkpoint else None
             model = rival.load(self.progress, sibling)
-            contest.notes.extend([] if sibling else _head_notes(rival.checkpoint, model))
+            comparison.notes.extend([] if sibling else _head_notes(rival.checkpoint, model))
             obstacle = None if sibling else smoothing_detection.why_incomparable(baseline, model)
             if obstacle:
-                contest.notes.append(
+                comparison.notes.append(
                     f"This checkpoint's layers cannot be compared one by one: {obstacle}. If "
                     f"{loader.checkpoint.name} is its source, the logits' figures still hold."
                 )

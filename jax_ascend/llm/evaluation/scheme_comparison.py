@@ -10,16 +10,16 @@ from jax_ascend.core.soc import DEFAULT_SOC, resolve_soc
 from jax_ascend.llm.checkpoint import chip_fitting
 from jax_ascend.llm.checkpoint.contents import Checkpoint
 from jax_ascend.llm.checkpoint.loading import Loader
+from jax_ascend.llm.checkpoint.served_labels import why_unserved
 from jax_ascend.llm.checkpoint.skip_patterns import Skipped
 from jax_ascend.llm.checkpoint.storage_plan import is_for_experts
-from jax_ascend.llm.deployment import servers
 from jax_ascend.nn.operands import accepts
 from jax_ascend.nn.schemes import REFERENCE, SCHEMES, Scheme, find_scheme
 
 STORED = "stored"
 
 
-class Contest(NamedTuple):
+class Comparison(NamedTuple):
     """A baseline and the models to compare with it, each by its name in the report."""
 
     baseline: tuple[str, Loader]
@@ -43,33 +43,33 @@ def named_schemes(schemes: str | Scheme | Sequence[str | Scheme], soc: str) -> l
 
 def among_schemes(
     checkpoint: Checkpoint, named: list[Scheme] | None, soc: str, skipped: Skipped
-) -> Contest:
+) -> Comparison:
     """A scheme that does not fit the model is refused if named, and otherwise left with a note."""
     reference_chip = soc if resolve_soc(soc).has_bfloat16 else DEFAULT_SOC.name
     baseline = Loader.by_scheme(checkpoint, REFERENCE, reference_chip, skipped)
-    contest = Contest((REFERENCE.name, baseline), {}, [])
+    comparison = Comparison((REFERENCE.name, baseline), {}, [])
     for scheme in _usual_schemes(checkpoint, soc) if named is None else named:
         try:
-            contest.rivals[scheme.name] = Loader.by_scheme(checkpoint, scheme, soc, skipped)
+            comparison.rivals[scheme.name] = Loader.by_scheme(checkpoint, scheme, soc, skipped)
         except UserValueError as error:
             if named is not None:
                 raise
-            contest.notes.append(str(error).splitlines()[0])
+            comparison.notes.append(str(error).splitlines()[0])
     if reference_chip != soc:
-        contest.notes.append(
+        comparison.notes.append(
             f"{soc} has no bfloat16, so its schemes run in float16, and the bf16 reference is "
             f"that of {reference_chip}."
         )
-    return contest
+    return comparison
 
 
 def against_source(
     checkpoint: Checkpoint, source: str | os.PathLike[str] | None, soc: str
-) -> Contest:
+) -> Comparison:
     """A quantised checkpoint, and its float source in the same 16-bit type."""
     if source is None:
         note = "Name the float checkpoint as the reference to see what quantising cost."
-        return Contest((STORED, Loader.as_stored(checkpoint, soc)), {}, [note])
+        return Comparison((STORED, Loader.as_stored(checkpoint, soc)), {}, [note])
     original = Checkpoint(source)
     if original.is_quantised:
         raise UserValueError(
@@ -90,17 +90,17 @@ def against_source(
     is_bfloat16 = checkpoint.dtype == REFERENCE.dtype
     scheme = REFERENCE if is_bfloat16 else Scheme("f16", dtype="float16")
     baseline = Loader.by_scheme(original, scheme, soc, frozenset())
-    return Contest((scheme.name, baseline), {STORED: stored}, [])
+    return Comparison((scheme.name, baseline), {STORED: stored}, [])
 
 
-def unserved_notes(contest: Contest, soc: str) -> Iterator[str]:
+def unserved_notes(comparison: Comparison, soc: str) -> Iterator[str]:
     """The operators can run more than vllm-ascend has methods for."""
     chip = resolve_soc(soc)
-    for name, loader in (contest.baseline, *contest.rivals.items()):
-        projections = loader.blueprint.config.projections
+    for name, loader in (comparison.baseline, *comparison.rivals.items()):
+        projections = loader.plan.config.projections
         faults = (
-            servers.why_unserved(part.layout, projections[key], chip)
-            for _, key, parts in loader.blueprint
+            why_unserved(part.layout, projections[key], chip)
+            for _, key, parts in loader.plan
             for part in parts
         )
         if fault := next(filter(None, faults), None):

@@ -56,16 +56,6 @@ class Stack:
     def is_quantised(self) -> tuple[bool, ...]:
         return tuple(kind is not None and _quantises(self.kinds[kind]) for kind in self.kind_of)
 
-    @property
-    def quantised(self) -> Any:
-        """The first quantised kind, if any. A model made by a scheme has no other."""
-        return next((kind for kind in self.kinds if _quantises(kind)), None)
-
-    @property
-    def plain(self) -> Any:
-        """The first unquantised kind, if any."""
-        return next((kind for kind in self.kinds if not _quantises(kind)), None)
-
     def beside(self, other: "Stack") -> "Stack":
         """Pairs of both stacks' weights. Their layers fall into the same kinds."""
         assert self.kind_of == other.kind_of

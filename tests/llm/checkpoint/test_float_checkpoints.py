@@ -53,7 +53,7 @@ def test_weights_stay_in_their_quantised_storage(tmp_path):
     model = llm.load_model(tmp_path, "mxfp4", skip="self_attn,gate_proj,layers.1")
 
     down = model.projections["down"]
-    assert str(jax.typeof(down.quantised.weight)) == "uint8[2,48,64]"
+    assert str(jax.typeof(down.kinds[0].weight)) == "uint8[2,48,64]"
     assert model.weight_bytes == plain_bytes + 2 * 64 * (48 + 4 - 2 * 96)
 
 

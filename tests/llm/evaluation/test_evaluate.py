@@ -92,7 +92,7 @@ def test_snr_is_that_of_int8_on_the_reference_input(folder, report):
     x = np.asarray(model.embedding, float)[[IDS[character] for character in TEXT[:TOKENS]]]
     x *= np.asarray(model.norms["input_layernorm"], float)[0] / np.sqrt((x**2).mean(1))[:, None]
     x = x.astype(ml_dtypes.bfloat16).astype(float)
-    weight = np.asarray(model.projections["qkv"].plain.weight, float)[0, :64]
+    weight = np.asarray(model.projections["qkv"].of_layer(0).weight, float)[:64]
 
     def fake(rows):
         scale = np.abs(rows).max(1, keepdims=True) / 127
@@ -233,10 +233,10 @@ def test_smoothing_between_linear_layers_is_told_from_a_wrong_scale(
 def test_a_scheme_that_no_server_has_is_marked(tmp_path):
     write_config(tmp_path)
     schemes = scheme_comparison.named_schemes("hif8,fp8", "ascend950")
-    contest = scheme_comparison.among_schemes(
+    comparison = scheme_comparison.among_schemes(
         Checkpoint(tmp_path), schemes, "ascend950", frozenset()
     )
-    (note,) = scheme_comparison.unserved_notes(contest, "ascend950")
+    (note,) = scheme_comparison.unserved_notes(comparison, "ascend950")
     assert note.startswith("vllm-ascend cannot serve hif8")
 
 
