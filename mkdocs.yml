@@ -33,7 +33,7 @@ nav:
       - docs/compare.md
       - docs/files.md
       - docs/plots.md
-  - Notebooks:
+  - Learn by example:
       - notebooks/README.md
       - notebooks/1_tour.ipynb
       - notebooks/2_number_formats.ipynb
@@ -42,10 +42,10 @@ nav:
       - notebooks/5_finding_a_fault.ipynb
       - notebooks/6_quantised_flax.ipynb
       - notebooks/7_mixture_of_experts.ipynb
-  - Reference:
+  - Look something up:
       - docs/api.md
       - docs/glossary.md
-  - About:
+  - Know the project:
       - docs/evidence.md
       - docs/performance.md
       - docs/architecture.md
@@ -59,6 +59,8 @@ theme:
   palette:
     - {media: "(prefers-color-scheme: light)", scheme: default}
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
+
+extra_css: [docs/site.css]
 
 markdown_extensions:
   - pymdownx.highlight
