@@ -12,7 +12,7 @@ from jax_ascend.calling.call import Call
 from jax_ascend.calling.parameters import Arguments, Parameter, require_static, specs_in
 from jax_ascend.calling.recipe import Recipe
 from jax_ascend.core.checks import NULL, TORCH, Refusal
-from jax_ascend.core.errors import UserTypeError, UserValueError
+from jax_ascend.core.errors import UnimplementedError, UserTypeError, UserValueError
 from jax_ascend.core.soc import DEFAULT_SOC, FAMILIES, Soc, ambient_soc, resolve_soc
 from jax_ascend.core.spec import Spec
 
@@ -92,9 +92,12 @@ class Operator:
         return {name: value for name, value in defaults.items() if name not in positional}
 
     def describe(self, arguments: Mapping[str, Any]) -> Arguments:
-        return Arguments(
-            **{n: p.describe(self.name, arguments[n]) for n, p in self.parameters.items()}
-        )
+        try:
+            return Arguments(
+                **{n: p.describe(self.name, arguments[n]) for n, p in self.parameters.items()}
+            )
+        except UnimplementedError as error:
+            raise error.in_operator(self.name) from None
 
     def prepare(self, arguments: Mapping[str, Any]) -> Call:
         """Checks a call, or recalls the outcome for the same static signature."""
@@ -116,7 +119,9 @@ class Operator:
             recipe = self._recipe(soc, described)
         except Refusal as refusal:
             accepting = [name for name, other in FAMILIES.items() if self._takes(other, described)]
-            raise refusal.error(f"{self.name} on {soc.name}", accepting) from None
+            raise refusal.error(self.name, soc.name, accepting) from None
+        except UnimplementedError as error:
+            raise error.in_operator(self.name) from None
         except jax.errors.InconclusiveDimensionOperation:
             shapes = ", ".join(f"`{spec.name}` has shape {spec.shape}" for spec in specs)
             raise UserTypeError(
@@ -129,7 +134,7 @@ class Operator:
     def _recipe(self, soc: Soc, described: dict[str, Any]) -> Recipe:
         for name, value in described.items():
             present = value is not None or self.parameters[name].optional
-            NULL.require(present, f"`{name}` is None, but is required", "Pass a value for it")
+            NULL.require(present, name, f"`{name}` is None, but is required", "Pass a value for it")
         for value in described.values():
             for spec in specs_in(value):
                 spec.check_layout()
@@ -138,7 +143,7 @@ class Operator:
     def _takes(self, soc: Soc, described: dict[str, Any]) -> bool:
         try:
             self._recipe(soc, described)
-        except (Refusal, NotImplementedError):
+        except (Refusal, UnimplementedError):
             return False
         return True
 
@@ -156,7 +161,7 @@ class Operator:
                     remedy = (
                         "Use one chip. `Tensor(tensor.dense(), dtype=tensor.dtype)` belongs to none"
                     )
-                    raise Refusal(TORCH, reason, remedy).error(self.name)
+                    raise Refusal(TORCH, "soc", reason, remedy).error(self.name)
         return claims[0][1] if claims else ambient_soc() or DEFAULT_SOC
 
 

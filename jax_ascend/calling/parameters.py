@@ -12,8 +12,9 @@ import jax
 import numpy as np
 
 from jax_ascend.calling import annotations
+from jax_ascend.core.checks import not_implemented
 from jax_ascend.core.dtypes import dtype_name
-from jax_ascend.core.errors import UnimplementedError, UserTypeError
+from jax_ascend.core.errors import UserTypeError
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.storage_formats import format_name
 from jax_ascend.core.tensor import Tensor, unwrapped
@@ -117,9 +118,7 @@ class Parameter:
         if self.is_static:
             require_static(op, self.name, value)
         if self.has_list_form and isinstance(value, list | tuple):
-            raise UnimplementedError(
-                f"{op}: a Python list as `{self.name}` is not implemented. Pass an int64 array."
-            )
+            not_implemented(self.name, f"a Python list as `{self.name}`", "Pass an int64 array")
         try:
             if self.kind == Kind.TENSOR:
                 return _describe_tensor(self.name, value)

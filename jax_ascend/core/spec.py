@@ -8,10 +8,9 @@ import jax
 import numpy as np
 
 from jax_ascend.core import storage_formats
-from jax_ascend.core.checks import ACLNN, Shape
+from jax_ascend.core.checks import ACLNN, Shape, not_implemented
 from jax_ascend.core.display import type_text
 from jax_ascend.core.dtypes import DTYPES, E8M0, array_dtype_name, is_64_bit, shape_in_elements
-from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.movement import bit_for_bit
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.storage_formats import TILED_FORMATS, UNSPECIFIED_FORMATS
@@ -162,6 +161,7 @@ class Spec:
             word = DTYPES[self.dtype].storage.name
             ACLNN.require(
                 self.storage_dtype.name == word or self.storage_dtype.name == self.dtype == E8M0,
+                self,
                 f"`{self.name}` is declared {self.dtype}, which is stored as {word}, "
                 f"but its storage is {self.storage_dtype}",
                 "Turn on `jax_enable_x64`, without which `jax.jit` narrows its arguments"
@@ -169,7 +169,7 @@ class Spec:
                 else f"Store it as {word}, as `formats.pack` does",
             )
         if self.format in UNSPECIFIED_FORMATS:
-            raise UnimplementedError(f"`{self.name}`: format {self.format} is not implemented.")
+            not_implemented(self, f"format {self.format}, which `{self.name}` has,")
         if self.format in TILED_FORMATS:
             self._check_tiles()
         elif self.layout.view and not self.is_empty:
@@ -177,6 +177,7 @@ class Spec:
             size = math.prod(self.storage_shape)
             BAD_VIEW.require(
                 low >= 0 and high < size,
+                self,
                 f"the view of `{self.name}` reaches elements {low} to {high} "
                 f"of a storage that has {size}",
                 "Correct its shape, strides or offset",
@@ -185,6 +186,7 @@ class Spec:
     def _check_tiles(self) -> None:
         ACLNN.require(
             storage_formats.can_tile(self.format, self.rank),
+            self,
             f"`{self.name}` has rank {self.rank}, which {self.format} cannot hold",
             "Keep it in ND",
         )
@@ -192,12 +194,14 @@ class Spec:
             (self.is_contiguous or (self.is_transposed and self.format == "FRACTAL_NZ"))
             and self.layout.view
             and self.layout.view.offset == 0,
+            self,
             f"`{self.name}` is a strided view in the tiled format {self.format}",
             "Take the view in ND, then use `format_cast`",
         )
         tiled = self.tiles.storage
         ACLNN.require(
             self.storage_shape in (tiled, (math.prod(tiled),)),
+            self,
             f"`{self.name}` has storage of shape {list(self.storage_shape)}, "
             f"but {self.format} stores {list(self.shape)} as {list(tiled)}",
             "Make it with `format_cast`",

@@ -267,7 +267,7 @@ def _checked_view(shape: Sequence[int], strides: Sequence[int] | None, offset: i
         raise UserValueError(f"`shape` is {shape}, but no extent may be negative.")
     if len(strides) != len(shape):
         reason = f"`strides` is {strides} for shape {shape}"
-        raise Refusal(BAD_VIEW, reason, "Give one stride per axis").error("Tensor")
+        raise Refusal(BAD_VIEW, "strides", reason, "Give one stride per axis").error("Tensor")
     return View(shape, strides, *_integers("offset", [offset]))
 
 

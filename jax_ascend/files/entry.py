@@ -57,7 +57,7 @@ class Entry:
         try:
             Spec.of("tensor", storage, layout).check_layout()
         except Refusal as refusal:
-            raise UserValueError(f"{refusal.reason}.") from None
+            raise UserValueError(f"{refusal.rule}.") from None
         return tensor
 
     def load(self) -> Tensor:

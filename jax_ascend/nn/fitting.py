@@ -54,20 +54,21 @@ def schemes_of(soc: str) -> list[Scheme]:
 
 @contextlib.contextmanager
 def lacking(scheme: Scheme, soc: str, trace: Trace, purpose: str = "") -> Iterator[None]:
-    """Puts the chip's own schemes in front of an operator's refusal."""
+    """Turns an operator's refusal into one of the scheme, whose `__cause__` it is."""
     try:
         yield
     except ja.AclnnError as error:
         names = [other.name for other in _having(soc, trace)]
+        rule = f"{soc} lacks the scheme {scheme.name}{purpose}"
         if scheme.name in names and scheme.dtype != half_float(soc):
-            way_out = f" in {scheme.dtype}. Use {half_float(soc)}"
+            rule, remedy = f"{rule} in {scheme.dtype}", f"Use {half_float(soc)}"
         elif names:
-            way_out = f". Choose from {', '.join(names)}, or another chip"
+            remedy = f"Choose from {', '.join(names)}, or another chip"
         else:
-            way_out = ". Choose another chip"
-        summary = f"{soc} lacks the scheme {scheme.name}{purpose}{way_out}"
-        message = f"{summary}.\nThe refused call is {error}"
-        raise ja.AclnnError(message, error.status, error.stage) from None
+            remedy = "Choose another chip"
+        refusal = error.reworded(f"{rule}. {remedy}.\nThe refused call is {error}")
+        refusal.argument, refusal.rule, refusal.remedy = "scheme", rule, remedy
+        raise refusal from error
 
 
 def trace_layer(layer: Callable[[jax.Array], Any], scheme: Scheme, soc: str) -> None:

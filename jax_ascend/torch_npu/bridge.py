@@ -192,6 +192,7 @@ def _word(dtype: torch.dtype) -> np.dtype:
     name = str(dtype).removeprefix("torch.")
     TORCH.require(
         dtype_name(dtype) == name and name in DTYPES,
+        None,
         f"a tensor has dtype {dtype}, which no operator here takes",
         "Convert it",
     )

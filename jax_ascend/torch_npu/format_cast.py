@@ -66,7 +66,7 @@ def _labels(
 ) -> tuple[Label, Label]:
     """Checks a cast, and returns the labels before and after it."""
     if input is None or (acl_format is None and dst is None):
-        NULL.refuse("a tensor is None, but is required", "Pass a value for it")
+        NULL.refuse(None, "a tensor is None, but is required", "Pass a value for it")
     for name, code in dtypes.items():  # They choose the tiles' size, which a label does not show.
         if code is not None:
             TORCH.one_of(name, dtype_name(code), DTYPES)

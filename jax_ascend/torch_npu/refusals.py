@@ -14,6 +14,10 @@ class RefusedError(RuntimeError):
 
     status: int
     stage: StageName
+    operator: str | None
+    argument: str | None
+    rule: str
+    remedy: str
 
 
 @contextlib.contextmanager
@@ -22,7 +26,7 @@ def as_runtime_errors(name: str) -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        raise _converted(name, refusal.error(f"{name} on {chip.current().name}")) from None
+        raise _converted(name, refusal.error(name, chip.current().name)) from None
     except AclnnError as error:
         raise _converted(name, error) from None
 
@@ -32,5 +36,5 @@ def _converted(name: str, error: AclnnError) -> RefusedError:
     aclnn_name = known.aclnn_names[0] if known else f"aclnn{name.title().replace('_', '')}"
     failed_call = f"call {aclnn_name} failed, error code is {error.status}\n"
     converted = RefusedError(f"{'' if error.stage == 'torch' else failed_call}{error}")
-    converted.status, converted.stage = error.status, error.stage
+    vars(converted).update(vars(error))
     return converted

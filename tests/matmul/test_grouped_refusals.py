@@ -123,7 +123,7 @@ def one(first, second):
 
 REFUSED = [
     ("does not have", plain("float16", soc=Pair(ASCEND310P, ASCEND910))),
-    ("takes no call", plain("listed", soc=Pair(A2, ASCEND310P))),
+    ("not have a call", plain("listed", soc=Pair(A2, ASCEND310P))),
     ("multiple of 16", plain("float16", n=Pair(16, 24), soc=ASCEND310P)),
     ("0 or 1", plain("float16", group_list_type=Pair(1, 2), soc=ASCEND310P)),
     ("`bias` is float32", plain("float16", bias=[f32(E, N)], soc=Pair(A2, ASCEND310P))),

@@ -7,6 +7,7 @@ from catalogued import case
 from support import BF16, E4M3, F32, normal, shaped
 
 import jax_ascend as ja
+from jax_ascend.calling import OPERATORS
 from validation.catalogue import entries
 
 X = shaped(BF16, 4, 64)
@@ -23,6 +24,11 @@ def test_both_sides_of_a_limit(entry, limit):
     with pytest.raises(ja.AclnnError, match=f"^{entry.name} on .*{limit.message}") as caught:
         ja.plan(entry.function, **limit.refused)
     assert (caught.value.status, caught.value.stage) == (limit.status, limit.stage)
+    error = caught.value
+    assert error.operator == entry.name
+    assert f": {error.rule}. {error.remedy}." in str(error)
+    lacks_it = error.rule.startswith("this chip does not have")
+    assert error.argument in OPERATORS[entry.name].parameters or (lacks_it and not error.argument)
 
 
 def test_a_message_says_all_that_is_known():
@@ -33,7 +39,32 @@ def test_a_message_says_all_that_is_known():
         "Pass `dst_type` as int8 or int4. The same call is accepted on ascend950. "
         "[status 161002, aclnn stage]"
     )
-    assert pickle.loads(pickle.dumps(caught.value)).status == 161002
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (type(copy), str(copy)) == (ja.AclnnError, str(caught.value))
+    fields = {name: value for name, value in vars(copy).items() if name != "__notes__"}
+    assert fields == {
+        "status": 161002,
+        "stage": "aclnn",
+        "operator": "dynamic_quant",
+        "argument": "dst_type",
+        "rule": "`dst_type` is float8_e4m3fn, but must be int8 or int4",
+        "remedy": "Pass `dst_type` as int8 or int4",
+    }
+
+
+def test_what_is_not_implemented_has_the_same_fields():
+    with pytest.raises(NotImplementedError) as caught:
+        ja.plan(ja.swiglu_mx_quant, X, axis=0)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.operator, error.argument) == ("swiglu_mx_quant", "axis")
+    assert error.rule == "an `axis` other than the last axis is not implemented"
+    assert str(error) == f"swiglu_mx_quant: {error.rule}. {error.remedy}."
+
+
+def test_the_first_tensor_that_does_not_broadcast_is_blamed():
+    with pytest.raises(ja.AclnnError, match="do not broadcast") as caught:
+        ja.plan(ja.addcdiv, shaped(F32, 1, 3), shaped(F32, 2, 3), shaped(F32, 4, 1))
+    assert caught.value.argument == "tensor2"
 
 
 @pytest.mark.parametrize("args", [(None, 1), (X, None), (X, 1, None)])

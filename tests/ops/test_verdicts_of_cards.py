@@ -20,7 +20,7 @@ def test_a_call_that_an_earlier_release_refused_is_noted_without_a_warning(capsy
         assert not ja.plan(ja.add_rms_norm_dynamic_quant, x, x, gamma, **both | change).notes
     line = "check add_rms_norm_dynamic_quant bf16[4,64] bf16[4,64] bf16[64] --set output_mask=1,1"
     assert main(line.split()) == 0
-    assert "note: An earlier CANN release" in capsys.readouterr().out
+    assert "note: Earlier CANN releases" in capsys.readouterr().out
 
 
 def test_the_dividing_quantize_refuses_tiles():

@@ -183,7 +183,12 @@ _STATIC_LIMITS = [
     Limit("aclnn", r"must be \[64\]", **_multiplying(_X, bf16(Pair(64, 4))), axis=0),
     Limit("aclnn", "`scales` has shape", **_multiplying(_X, bf16(Pair(1, 4), 64))),
     Limit("aclnn", "`scales` has dtype", **_multiplying(Pair(f32(4, 64), _X), f16(64))),
-    Limit("aclnn", "only divides", **_multiplying(_HALF, f16(1)), soc=Pair(ASCEND310P, ASCEND910)),
+    Limit(
+        "aclnn",
+        "not have the operator that multiplies",
+        **_multiplying(_HALF, f16(1)),
+        soc=Pair(ASCEND310P, ASCEND910),
+    ),
 ]
 
 

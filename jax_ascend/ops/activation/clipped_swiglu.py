@@ -39,6 +39,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         check_group_sizes(args.group_index, takes_int32=False, most=most)
     TILING.require(
         not (is_950 and args.limit <= 0),
+        "limit",
         f"`limit` is {args.limit}, but must be positive",
         "Pass a positive limit, or infinity for none",
     )

@@ -18,9 +18,8 @@ from jax_ascend.calling import (
     operator,
 )
 from jax_ascend.calling.domains import group_sizes
-from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH, Shape
+from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH, Shape, not_implemented
 from jax_ascend.core.dtypes import FP4, FP8, HIFLOAT8
-from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
@@ -47,7 +46,8 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     check_chip(soc, Arch.A2, Arch.ASCEND950)
     ACLNN.dtype(x, ("int32", *soc.half_floats))
     if args.group_index:
-        _out_of_scope(args.group_index.rank == 2, "a `group_index` of rank 2")
+        if args.group_index.rank == 2:
+            not_implemented("group_index", "a `group_index` of rank 2")
         gates.check_group_sizes(args.group_index, takes_int32=is_950)
     used, honours_mode = (_check_on_950 if is_950 else _check_on_a2)(args)
     _check_tensors(soc, used)
@@ -89,20 +89,17 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     return Recipe(results, kernel, steps, notes=notes, domains=domains)
 
 
-def _out_of_scope(is_used: object, form: str) -> None:
-    if is_used:
-        raise UnimplementedError(f"dequant_swiglu_quant: {form} is not implemented.")
-
-
 def _require(args: Arguments, names: tuple[str, ...], when: str, remedy: str) -> None:
     for name in names:
-        TILING.require(getattr(args, name), f"`{name}` is None, but is required {when}", remedy)
+        TILING.require(
+            getattr(args, name), name, f"`{name}` is None, but is required {when}", remedy
+        )
 
 
 def _forbid(args: Arguments, names: tuple[str, ...], when: str) -> None:
     for name in names:
         reason = f"`{name}` is given, but is refused {when}"
-        TILING.require(not getattr(args, name), reason, "Leave it out")
+        TILING.require(not getattr(args, name), name, reason, "Leave it out")
 
 
 def _check_on_950(args: Arguments) -> tuple[Arguments, bool]:
@@ -111,14 +108,16 @@ def _check_on_950(args: Arguments) -> tuple[Arguments, bool]:
     x, dtype = args.x, args.dst_type
     is_newer_call = any(each is not None for each in (dtype, args.round_mode, args.activate_dim))
     if is_newer_call:
-        _out_of_scope(dtype in (HIFLOAT8, *FP4), f"`dst_type` {dtype}")
+        if dtype in (HIFLOAT8, *FP4):
+            not_implemented("dst_type", f"`dst_type` {dtype}")
         remedy = "Interleave the two halves, with the gate first, and pass 1"
         TILING.one_of("swiglu_mode", args.swiglu_mode, range(2), remedy=remedy)
         TILING.one_of("dst_type", "int8" if dtype is None else dtype, ["int8", *FP8])
         TILING.one_of("round_mode", args.round_mode or 0, [0])
     if args.activate_dim is not None:
         axis = TILING.axis("activate_dim", args.activate_dim, x)
-        _out_of_scope(axis != x.rank - 1, "an `activate_dim` other than the last axis")
+        if axis != x.rank - 1:
+            not_implemented("activate_dim", "an `activate_dim` other than the last axis")
     if x.dtype != "int32":
         _forbid(args, _FOR_INT32, "with a float `x`")
     if args.quant_mode == _DYNAMIC:
@@ -155,6 +154,7 @@ def _check_grouped_on_a2(args: Arguments) -> None:
     widest = 2 * (_ROW_BUFFER_BYTES_ON_A2 // column_bytes // 32 * 32)
     TILING.require(
         width <= widest,
+        "x",
         f"a row of `x` has {width} elements, but may have at most {widest} in this call with "
         "`group_index`",
         "Make a call for each group, without `group_index`",
@@ -167,6 +167,7 @@ def _check_grouped_on_a2(args: Arguments) -> None:
         TILING.shape(scale, (groups,), when="at rank 1 with `group_index`", remedy=remedy)
     TILING.require(
         (scale.size == groups) == (offset.size == groups),
+        "quant_scale",
         f"`quant_scale` has shape {list(scale.shape)} and `quant_offset` {list(offset.shape)}, but "
         "both must be per group, or both per column",
         f"Repeat the values of the smaller to {[groups, width // 2]}",
@@ -194,7 +195,8 @@ def _check_tensors(soc: Soc, args: Arguments) -> None:
             TILING.shape(row_scales, x.shape[:-1], when="or any other with an element for each row")
     if scale and is_dynamic:
         is_odd = scale.dtype in soc.half_floats or (scale.size == 1 and width > 2)
-        _out_of_scope(is_odd, "a 16-bit or one-element `quant_scale` with `quant_mode` 1")
+        if is_odd:
+            not_implemented(scale, "a 16-bit or one-element `quant_scale` with `quant_mode` 1")
     rows: list[Shape] = [(width // 2,)] if is_dynamic else [(width // 2,), ()]
     check_table(scale, ("float32",), *rows)
     check_table(args.quant_offset, ("float32",), *rows)

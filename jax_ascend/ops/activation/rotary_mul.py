@@ -46,9 +46,10 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     TORCH.one_of("rotary_mode", mode, support.max_widths, remedy=reorder)
     for tensor in (x, cos, sin):
         ACLNN.dtype(tensor, soc.floats)
-    ACLNN.require(
+    ACLNN.available(
         args.rotate is None or soc.arch != Arch.ASCEND950,
-        "`rotate` is given, but this chip takes no rotation matrix",
+        "a rotation matrix (`rotate`)",
+        "rotate",
         "Leave it out, and pass the `rotary_mode` that moves the elements as it does",
     )
     if x.is_empty and support.is_fused:
@@ -57,7 +58,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     matrix = args.rotate if support.is_fused else None
     shape, dtype = x.shape, x.dtype
     if not support.is_fused and shape[-1] % 64:  # torch_npu composes plain operators.
-        shape = TORCH.broadcast("`input`, `r1` and `r2`", shape, cos.shape, sin.shape)
+        shape = TORCH.broadcast(x, cos, sin)
         dtype = promote(dtype, promote(cos.dtype, sin.dtype))
         steps: tuple[str, ...] = ("Chunk", "Neg", "Concat", "Mul", "Mul", "Add")
     else:
@@ -68,6 +69,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     widest = _WIDEST_ON_A2 if matrix else support.max_widths[mode]
     TILING.require(
         widest is None or x.shape[-1] <= widest,
+        "input",
         f"the last axis of `input` has size {x.shape[-1]}, but must be at most {widest}",
         "If it holds several heads, give them an axis of their own",
     )
@@ -102,11 +104,13 @@ def _check_tables(x: Spec, cos: Spec, sin: Spec) -> None:
     TILING.same_shape(sin, cos)
     TILING.require(
         all(n in (1, m) for n, m in zip(cos.shape[:-1], x.shape, strict=False)),
+        "r1",
         f"`r1` has shape {list(cos.shape)}, which does not broadcast to `input`'s {list(x.shape)}",
         "Put the tables' axes in the order of the input's, with size 1 where they are shared",
     )
     TILING.require(
         cos.shape[-1] == x.shape[-1],
+        "r1",
         f"`r1` has shape {list(cos.shape)}, but needs the last axis of `input`, {list(x.shape)}",
         "Give each element its own entry. Half-width tables go twice side by side for mode half, "
         "and each entry twice in a row for interleave",
@@ -121,6 +125,7 @@ def _check_interleave_on_a2(x: Spec, cos: Spec) -> None:
     a, b, c = _leading_sizes(x)
     TILING.require(
         _leading_sizes(cos) in ((a, 1, 1), (1, b, 1), (1, 1, c)),
+        "r1",
         f"`r1` has shape {list(cos.shape)} for an `input` of {list(x.shape)}, but in mode "
         "interleave it must match one leading axis, and have size 1 on the others",
         "Broadcast the tables to the input's shape, and reshape all three to [1, 1, rows, D]",
@@ -143,6 +148,7 @@ def _check_half_on_a2(x: Spec, cos: Spec, cores: int) -> None:
         rule = f"with this last axis at most {most} rows may share them, not {a * b}"
     TILING.require(
         holds,
+        "input",
         f"the tables have shape {list(cos.shape)} for an `input` of {list(x.shape)}, but {rule}",
         "Broadcast `r1` and `r2` to the shape of `input`",
     )

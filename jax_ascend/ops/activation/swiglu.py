@@ -30,10 +30,11 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     ACLNN.rank(x, most=MAX_RANK)
     TILING.multiple(x, args.dim, 2, "to split in halves", "Join two halves of one size")
     if soc.arch == Arch.ASCEND310P:
-        TILING.require(not x.is_empty, "`input` is empty", "Skip the call")
+        TILING.not_empty(x)
         half_bytes = math.prod(x.shape[axis:]) // 2 * x.storage_dtype.itemsize
         TILING.require(
             half_bytes % 64 == 0,
+            "input",
             f"half of `input` from `dim` on takes {half_bytes} bytes, but must be a multiple of 64",
             "Pad each half with zeros before joining them",
         )

@@ -16,9 +16,8 @@ from jax_ascend.calling import (
     operator,
 )
 from jax_ascend.calling.domains import group_sizes
-from jax_ascend.core.checks import ACLNN, TILING, TORCH
+from jax_ascend.core.checks import ACLNN, TILING, TORCH, not_implemented
 from jax_ascend.core.dtypes import FP4
-from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.activation.gates import gated_to_mx
@@ -44,6 +43,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         width //= 2
     TORCH.require(
         dtype not in FP4 or width % 2 == 0,
+        x,
         f"the result's last axis would have size {width}, but must be even to pack FP4",
         "Pad each half of `x` with a zero, and drop its code afterwards",
     )
@@ -79,16 +79,18 @@ def _check_on_chip(soc: Soc, args: Arguments, from_end: dict[str, int]) -> None:
     for name, axis in from_end.items():
         TILING.require(
             axis >= -2,
+            name,
             f"`{name}` is {getattr(args, name)}, but must name one of the last two axes",
             "Move that axis last, and pass -1",
         )
     if args.group_index:
         gates.check_group_sizes(args.group_index, takes_int32=True, most=_MOST_GROUPS)
-    if -2 in from_end.values() or x.shape[-1] % 2:
-        raise UnimplementedError(
-            "swiglu_mx_quant is implemented only with `activate_dim` and `axis` on the last axis, "
-            "and for an even size there. Call `swiglu` and then `dynamic_mx_quant`."
-        )
+    remedy = "Call `swiglu` and then `dynamic_mx_quant`"
+    for name, axis in from_end.items():
+        if axis == -2:
+            not_implemented(name, f"an `{name}` other than the last axis", remedy)
+    if x.shape[-1] % 2:
+        not_implemented(x, "an odd size of the last axis of `x`", remedy)
 
 
 @operator(

@@ -35,7 +35,7 @@ def _contract(soc: Soc, args: Arguments, *, in_place: bool = False) -> Recipe:
     check_can_cast(dtype, out)
     for tensor in (*inputs, out or x):
         ACLNN.rank(tensor, most=MAX_RANK)
-    shape = ACLNN.broadcast("`x`, `tensor1` and `tensor2`", *(t.shape for t in inputs))
+    shape = ACLNN.broadcast(*inputs)
     check_result_shape(shape, out)
 
     keeps_float32 = (
@@ -82,6 +82,7 @@ def _torch_rules(args: Arguments, _requiring_grad: frozenset[str]) -> dict[str, 
     dtypes = args.tensor1.dtype + args.tensor2.dtype
     TORCH.require(
         args.out or "float" in dtypes or "complex" in dtypes,
+        "tensor1",
         "`tensor1` and `tensor2` are both integers, which torch does not divide",
         "Convert one to a float",
     )

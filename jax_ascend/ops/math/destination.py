@@ -5,9 +5,8 @@ from typing import Any
 import jax
 
 from jax_ascend.calling import Arguments, Kernel, Recipe, Result, Role
-from jax_ascend.core.checks import ACLNN, Shape
+from jax_ascend.core.checks import ACLNN, Shape, not_implemented
 from jax_ascend.core.dtypes import DTYPES
-from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.promotion import can_cast
 from jax_ascend.core.spec import Spec
 from jax_ascend.numerics.variation import FreeStep
@@ -17,6 +16,7 @@ def check_can_cast(dtype: str, out: Spec | None) -> None:
     if out:
         ACLNN.require(
             can_cast(dtype, out.dtype),
+            out,
             f"the result is {dtype}, which cannot be cast to `{out.name}`'s dtype {out.dtype}",
             f"Give `{out.name}` dtype {dtype}",
         )
@@ -41,9 +41,11 @@ def cast_into(
     if out.is_empty:
         return Recipe(results)
     if not DTYPES[out.dtype].is_native or out.dtype.startswith("float8"):
-        raise UnimplementedError(
-            f"`{out.name}` has dtype {out.dtype}. aclnn's checks pass, but whether a chip has the "
-            "cast is not published. Use a wider `out`, then `formats.encode`."
+        not_implemented(
+            out,
+            f"the cast to `{out.name}`'s dtype {out.dtype}, which passes aclnn's checks but is not "
+            "published,",
+            "Use a wider `out`, then `formats.encode`",
         )
 
     def cast_formula(arrays: Arguments) -> jax.Array:

@@ -13,9 +13,8 @@ from jax_ascend.calling import (
     dispatch,
     operator,
 )
-from jax_ascend.core.checks import ACLNN, TORCH
+from jax_ascend.core.checks import ACLNN, TORCH, not_implemented
 from jax_ascend.core.dtypes import DTYPES, E4M3, FP4, HIFLOAT8
-from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.storage_formats import FORMAT_CODES, TILED_FORMATS, UNSPECIFIED_FORMATS
@@ -31,9 +30,10 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     if format == x.format:
         return Recipe({"y": Result(x, Role.COPY)}, returns_argument="x")
     if format in UNSPECIFIED_FORMATS:
-        raise UnimplementedError(f"format_cast: the layout of {format} is not implemented.")
+        not_implemented("format", f"the layout of {format}")
     TORCH.require(
         soc.arch != Arch.ASCEND950 or x.format not in TILED_FORMATS or x.is_contiguous,
+        "x",
         f"`x` is a non-contiguous view in {x.format}, which this chip does not cast",
         "Cast the tensor first, and take the view afterwards",
     )
@@ -42,6 +42,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         return _recipe(x, format)
     TORCH.require(
         x.format not in TILED_FORMATS or _NZ not in (format, x.format),
+        "x",
         f"`x` is {x.format}, which has no direct cast to {format}",
         "Cast it to ND first",
     )
@@ -52,18 +53,20 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     if x.rank < (2 if format == _NZ else 1):
         return _recipe(x, "ND")
     if x.dtype in FP4:
-        raise UnimplementedError(
-            f"format_cast: the {format} layout of {x.dtype} is not published in full. Keep it in "
-            "ND, which gives operators the same values."
+        not_implemented(
+            x,
+            f"the {format} layout of {x.dtype}, which is not published in full,",
+            "Keep it in ND, which gives operators the same values",
         )
     return _recipe(x, format)
 
 
 def _check_nz_on_950(x: Spec) -> None:
-    ACLNN.require(not x.is_empty, f"`x` is empty, which {_NZ} cannot be here", "Keep it in ND")
+    ACLNN.require(not x.is_empty, "x", f"`x` is empty, which {_NZ} cannot be here", "Keep it in ND")
     ACLNN.rank(x, 2, 6, f"for {_NZ}")
     ACLNN.require(
         x.dtype not in ("float16", "bfloat16") or x.shape[-2] != 1,
+        "x",
         f"`x` is {x.dtype} with a single row, which {_NZ} cannot be here",
         "Keep it in ND",
     )

@@ -34,6 +34,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     check_result_shape(x.shape, args.out)
     ACLNN.require(
         len(shifts) == (len(dims) or 1),
+        "shifts",
         f"`shifts` is {list(shifts)} for `dims` {list(dims)}",
         "Give one shift for each dim, or a single shift and no dims",
     )

@@ -14,7 +14,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     remedy = "Quantise it to integers from -8 to 7, and convert those to int32"
     TORCH.dtype(weight, ("int32", "float32") if is_950 else ("int32",), remedy=remedy)
     TORCH.rank(weight, 2, 3)
-    TORCH.require(not weight.is_empty, "`weight` is empty", "Skip the call")
+    TORCH.not_empty(weight)
     TORCH.multiple(weight, -1, 8, "to fill its words", "Pad it with zeros")
 
     drops_matrices = weight.rank == 3 and not is_950

@@ -5,7 +5,7 @@ refuses what no row takes, and then asks the form for its `Product`.
 """
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 from jax_ascend.core.checks import ACLNN, either
@@ -36,6 +36,28 @@ class Mix(NamedTuple):
     output: str
     scale: str | None
     bias: str | None
+
+
+class Names(NamedTuple):
+    """An operator's arguments for the fields of a `Mix`. One that is `None` is not checked."""
+
+    operands: tuple[str, str]
+    row_scale: str | None = None
+    output: str | None = None
+    scale: str | None = None
+    bias: str | None = None
+    default_output: str = ""  # What stands in for `output`, where the caller left that out.
+
+    def text(self, field: str) -> str:
+        if field == "operands":
+            return "`{}` by `{}`".format(*self.operands)
+        is_default = field == "output" and self.default_output
+        return f"`{getattr(self, field)}`" + f", by default {self.default_output}," * bool(
+            is_default
+        )
+
+    def argument(self, field: str) -> str | None:
+        return self.operands[1] if field == "operands" else getattr(self, field)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,24 +101,27 @@ _REMEDIES = {
 }
 
 
-def find_form(forms: Iterable[AnyForm], arch: Arch, mix: Mix, names: Mapping[str, str]) -> AnyForm:
+def find_form(forms: Iterable[AnyForm], arch: Arch, mix: Mix, names: Names) -> AnyForm:
     """The first of `forms` that takes `mix` on `arch`. Otherwise refuses the first odd field.
 
-    Where two forms differ only in shapes, pass the one that the shapes point to. `names` gives
-    the operator's words for the fields, such as "`pertoken_scale`". One that it leaves out is not
-    checked.
+    Where two forms differ only in shapes, pass the one that the shapes point to.
     """
     fitting = [form for form in forms if arch in form.chips]
-    ACLNN.require(fitting, "this chip does not have this kind of product", "Choose another `soc`")
+    ACLNN.available(fitting, "this kind of product")
     context: list[str] = []
-    for field in filter(names.__contains__, Mix._fields):
+    for field in filter(names.argument, Mix._fields):
         given = getattr(mix, field)
         allowed = [_text(option) for form in fitting for option in form.allowed(field)]
         fitting = [form for form in fitting if given in form.allowed(field)]
-        finding = f"{names[field]} is {_text(given)}"
+        finding = f"{names.text(field)} is {_text(given)}"
         when = f" when {' and '.join(context)}" if context else ""
         remedy = "Pass one" if given is None else _REMEDIES[field]
-        ACLNN.require(fitting, f"{finding}, but must be {either(allowed)}{when}", remedy)
+        ACLNN.require(
+            fitting,
+            names.argument(field),
+            f"{finding}, but must be {either(allowed)}{when}",
+            remedy,
+        )
         context.append(finding)
     return fitting[0]
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import jax
 
-from jax_ascend.core.checks import ACLNN, TORCH, Shape, Stage
+from jax_ascend.core.checks import ACLNN, TORCH, Shape, Stage, parameter_name
 from jax_ascend.core.dtypes import DTYPES, E2M1
 from jax_ascend.core.movement import bit_for_bit
 from jax_ascend.core.spec import Spec
@@ -19,9 +19,10 @@ def logical_dtype(tensor: Spec, named: str | None) -> str:
     if named in (None, tensor.dtype, tensor.storage_dtype.name):
         return tensor.dtype
     assert named is not None
-    argument = f"{tensor.name.partition('[')[0]}_dtype"
+    argument = f"{parameter_name(tensor)}_dtype"
     TORCH.require(
         named in DTYPES and tensor.dtype == DTYPES[named].storage.name,
+        argument,
         f"`{argument}` is {named}, which a `{tensor.name}` of {tensor.dtype} cannot hold",
         f"Leave `{argument}` out, or make the codes with `formats.encode` and `formats.pack`",
     )
@@ -62,6 +63,7 @@ class Matrix:
         packing = f", with K or N divided by {count}" if count > 1 else ""
         stage.require(
             along_k or spec.shape[-2] == depth,
+            spec,
             f"`{x.spec.name}` has K = {depth}, but `{spec.name}` has shape {list(spec.shape)}",
             f"Pass `{spec.name}` as [K, N]{packing}. One that is stored as [N, K] needs `.mT`",
         )
@@ -92,7 +94,7 @@ class Matrix:
         """Checks what must divide the K and the N of a weight."""
         for axis, extent, step in (("K", self.rows, rows), ("N", self.columns, columns)):
             reason = f"{axis} is {extent}, but must be a multiple of {step} {when}"
-            ACLNN.require(extent % step == 0, reason, remedy)
+            ACLNN.require(extent % step == 0, self.spec, reason, remedy)
 
     @property
     def dense(self) -> Storage:
@@ -134,14 +136,15 @@ def require_shape(tensor: Spec, *allowed: Shape, meaning: str) -> None:
 
 
 def require_not_nz(x: Spec) -> None:
-    ACLNN.require(x.format != "FRACTAL_NZ", f"`{x.name}` is in NZ", "Cast it to ND")
+    ACLNN.require(x.format != "FRACTAL_NZ", x, f"`{x.name}` is in NZ", "Cast it to ND")
 
 
-def require_extent(axis: str, extent: int, because: str = "") -> None:
+def require_extent(operand: Matrix, axis: str, extent: int, because: str = "") -> None:
     """Checks M, N or K against the limit of the chips before ascend950."""
     merging = "add their results, with the bias in only one" if axis == "K" else "join them"
     ACLNN.require(
         extent <= MAX_EXTENT,
+        operand.spec,
         f"{axis} is {extent}, but must be at most {MAX_EXTENT}{because}",
         f"Split {axis} between calls and {merging}",
     )

@@ -17,7 +17,7 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
-from jax_ascend.core.checks import ACLNN, NULL, TILING, TORCH
+from jax_ascend.core.checks import ACLNN, NULL, TILING, TORCH, refused_earlier
 from jax_ascend.core.dtypes import E2M1, E4M3, E5M2
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.kernels.matmul import Epilogue, Weight, over_batches
@@ -43,12 +43,13 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     groups, output = args.group_sizes or (0, 0, 0), args.output_dtype or "int8"
     TORCH.require(
         len(groups) == 3 and all(0 <= size <= MAX_EXTENT for size in groups),
+        "group_sizes",
         f"`group_sizes` is {list(groups)}, but must be three integers from 0 to {MAX_EXTENT}",
         "Give the sizes for M, N and K",
     )
     TORCH.one_of("output_dtype", output, ("int8", "int32", H, B, F))
     x1, x2 = _operands(args)
-    batch = TORCH.broadcast("the batch axes of `x1` and `x2`", x1.batch, x2.batch)
+    batch = TORCH.broadcast(x1.spec, x2.spec, skipping=2)
     ACLNN.reporting("361001").available(soc.arch != Arch.ASCEND910)
 
     shape, row_scale = (*batch, x1.rows, x2.columns), args.pertoken_scale
@@ -60,7 +61,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     if soc.arch == Arch.ASCEND950 and skips_checks and pair not in FP8_BY_FP4:
         return Recipe({"y": result})
     for operand in (x1.spec, x2.spec):
-        ACLNN.require(not operand.is_empty, f"`{operand.name}` is empty", "Skip the call")
+        ACLNN.not_empty(operand)
 
     scale = as_words(args.scale)
     mix = Mix(
@@ -73,9 +74,9 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     has_y_scale = args.y_scale is not None and not args.y_scale.is_empty
     stray = "`y_scale` is given, but this call takes none", "Scale the result yourself"
     if has_y_scale and not takes_nz_route and pair not in FP8_BY_FP4 + INT8_BY_INT4:
-        NULL.refuse(*stray)
+        NULL.refuse("y_scale", *stray)
     form = forms.choose_form(soc.arch, mix, scale, row_scale, x2.columns)
-    ACLNN.require(not has_y_scale, *stray)
+    ACLNN.require(not has_y_scale, "y_scale", *stray)
     call = Problem(soc.arch, form, x1, x2, batch, scale, row_scale, args.offset, args.bias, groups)
     check_shapes(call)
     _check_layouts(call)
@@ -100,9 +101,10 @@ def _operands(args: Arguments) -> tuple[Matrix, Matrix]:
 def _check_layouts(call: Problem) -> None:
     x1, x2 = call.x1, call.x2
     takes_nz_rows = call.arch == Arch.ASCEND310P and call.row_scale
-    ACLNN.require(not x1.is_nz or takes_nz_rows, "`x1` is in NZ", "Cast it to ND")
+    ACLNN.require(not x1.is_nz or takes_nz_rows, "x1", "`x1` is in NZ", "Cast it to ND")
     ACLNN.require(
         not (x1.dtype == "int4" and x1.spec.is_transposed),
+        "x1",
         "`x1` is a transposed view, which int4 may not be",
         "Make it contiguous",
     )
@@ -112,7 +114,9 @@ def _check_layouts(call: Problem) -> None:
     for operand, axes in ((x1, "MK"), (x2, "KN")):
         is_transposed = operand.spec.is_transposed or operand.packed_axis == -2
         axis, extent = (axes[0], operand.rows) if is_transposed else (axes[1], operand.columns)
-        require_extent(axis, extent, f", as the axis of `{operand.spec.name}` innermost in memory")
+        require_extent(
+            operand, axis, extent, f", as the axis of `{operand.spec.name}` innermost in memory"
+        )
 
 
 def _check_nz_weight(call: Problem) -> None:
@@ -120,6 +124,7 @@ def _check_nz_weight(call: Problem) -> None:
     if call.arch == Arch.ASCEND310P:
         TILING.require(
             x2.spec.is_transposed,
+            "x2",
             "`x2` is an NZ [K, N], but must be the transposed view of an NZ [N, K]",
             "Make it from the plain weight with `format_cast(weight.mT, 'NZ').T`",
         )
@@ -127,11 +132,13 @@ def _check_nz_weight(call: Problem) -> None:
         return
     for operand in (x1, x2):
         reason = f"`{operand.spec.name}` is {operand.dtype}, which an NZ `x2` rules out"
-        ACLNN.require(operand.dtype not in ("int4", E5M2), reason, _KEEP_ND)
+        ACLNN.require(operand.dtype not in ("int4", E5M2), operand.spec, reason, _KEEP_ND)
     if call.form.name == forms.MX_W4A8:
-        ACLNN.require(n % 8 == 0, f"N is {n}, but must be a multiple of 8 in NZ", _KEEP_ND)
+        ACLNN.require(n % 8 == 0, "x2", f"N is {n}, but must be a multiple of 8 in NZ", _KEEP_ND)
     else:
-        ACLNN.require(1 not in (k, n), f"K is {k} and N is {n}, but NZ needs more than 1", _KEEP_ND)
+        ACLNN.require(
+            1 not in (k, n), "x2", f"K is {k} and N is {n}, but NZ needs more than 1", _KEEP_ND
+        )
 
 
 def _recipe(call: Problem, result: Result, args: Arguments) -> Recipe:
@@ -172,15 +179,13 @@ def _scales_in_matrix_unit(call: Problem) -> bool:
 def _notes(call: Problem) -> tuple[str, ...]:
     name = call.form.name
     if name == forms.SUMS and call.scale.dtype == B and call.x2.is_nz:
-        return (
-            "Earlier CANN releases refuse an int32 result with a bfloat16 `scale` and an NZ `x2` "
-            "(reported in September 2025). A float32 `scale` gives the same result.",
-        )
+        what = "an int32 result with a bfloat16 `scale` and an NZ `x2`"
+        remedy = "A float32 `scale` gives the same result"
+        return (refused_earlier(what, "reported in September 2025", remedy),)
     if name == forms.PER_TOKEN and call.arch == Arch.A2 and call.x2.columns > MAX_EXTENT:
-        return (
-            f"Earlier CANN releases refuse N above {MAX_EXTENT} with per-token scales (reported on "
-            "ascend910_93 in June 2026). Splitting N between calls gives the same result.",
-        )
+        what = f"N above {MAX_EXTENT} with per-token scales"
+        remedy = "Splitting N between calls gives the same result"
+        return (refused_earlier(what, "reported on ascend910_93 in June 2026", remedy),)
     return ()
 
 

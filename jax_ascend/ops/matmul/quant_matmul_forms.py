@@ -1,7 +1,7 @@
 """Which mixes of dtypes `quant_matmul` takes, on which chips."""
 
+from jax_ascend.core.checks import not_implemented
 from jax_ascend.core.dtypes import E8M0
-from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch
 from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.matmul import Bias, Epilogue, Sum
@@ -24,6 +24,7 @@ from jax_ascend.ops.matmul.forms import (
     Form,
     H,
     Mix,
+    Names,
     find_form,
 )
 
@@ -61,13 +62,7 @@ _BLOCKS = Form(BLOCKS, ON_950, FLOAT8, (F,), (F,), (), _FLOATS, Sum.SQUARE_BLOCK
 _INT4_GROUPS = Form(
     INT4_GROUPS, FROM_A2, INT4, (F,), (F,), (), (H, B), Sum.INT4_GROUPS, Epilogue.ROW_SCALE
 )
-_NAMES = {
-    "operands": "`x1` by `x2`",
-    "row_scale": "`pertoken_scale`",
-    "output": "`output_dtype`",
-    "scale": "`scale`",
-    "bias": "`bias`",
-}
+_NAMES = Names(("x1", "x2"), "pertoken_scale", "output_dtype", "scale", "bias")
 
 
 def choose_form(arch: Arch, mix: Mix, scale: Spec, row_scale: Spec | None, columns: int) -> Form:
@@ -76,27 +71,24 @@ def choose_form(arch: Arch, mix: Mix, scale: Spec, row_scale: Spec | None, colum
     # A row of scales beside a column of them is a slip, and gets the advice to reshape.
     is_one_row = columns > 1 and scale.shape[-2:] == (1, columns)
     in_blocks = has_rows and not is_one_row and row_scale is not None and row_scale.rank >= 2
-    if kind := _out_of_scope(arch, mix, in_blocks):
-        raise UnimplementedError(f"quant_matmul: {kind} is not implemented.")
+    if arch in FROM_A2:
+        _check_scope(arch, mix, in_blocks)
     for form, applies in ((_BLOCKS, in_blocks), (_INT4_GROUPS, has_rows and not is_one_row)):
         if applies and arch in form.chips and mix.operands in form.operands:
             return find_form([form], arch, mix, _NAMES)
     return find_form(FORMS, arch, mix, _NAMES)
 
 
-def _out_of_scope(arch: Arch, mix: Mix, in_blocks: bool) -> str | None:
-    """Names a kind of call that this chip takes, but whose rules and arithmetic are not here."""
-    if arch not in FROM_A2:
-        return None
+def _check_scope(arch: Arch, mix: Mix, in_blocks: bool) -> None:
+    """Stops the calls that this chip takes, but whose rules and arithmetic are not here."""
     if mix.operands in INT8 and in_blocks and mix.row_scale == F:
-        return "int8 with block scales"
+        not_implemented("scale", "int8 with block scales")
     is_plain = mix.scale in (*_FLOATS, *WORDS)
     if mix.operands in FP8_BY_FP4 and arch in ON_950 and is_plain and mix.output in _FLOATS:
-        return "FP8 by FP4 with float scales"
+        not_implemented("scale", "FP8 by FP4 with float scales")
     if (
         mix.operands in INT4
         and mix.scale in (F, B, *WORDS)
         and (mix.row_scale, mix.output) == (None, B)
     ):
-        return "int4 to bfloat16 with no `pertoken_scale`"
-    return None
+        not_implemented("pertoken_scale", "int4 to bfloat16 with no `pertoken_scale`")

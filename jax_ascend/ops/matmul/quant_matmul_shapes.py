@@ -45,7 +45,7 @@ def check_shapes(call: Problem) -> None:
     name, (_, n, _) = call.form.name, call.sizes
     if call.offset and name not in (forms.REQUANTISED, forms.W4A8, forms.INT4_GROUPS):
         reason = "`offset` is given, but only an int8 result, int8 by int4 and int4 groups take one"
-        ACLNN.refuse(reason, "Leave it out, and add it to the result")
+        ACLNN.refuse("offset", reason, "Leave it out, and add it to the result")
     if call.x1.dtype == "int4":
         ACLNN.rank(call.x2.spec, 2, 2, "for int4", "Make one call for each matrix of `x2`")
     _CHECKS.get(name, _check_vectors)(call)
@@ -85,7 +85,7 @@ def _check_mx(call: Problem) -> None:
     outcome = [given or guess for given, guess in zip(call.groups, inferred, strict=True)]
     _require_groups(outcome, [[1, 1, MX_BLOCK]], "once zeros are inferred")
     _check_mx_scales(call)
-    ACLNN.require(call.x1.dtype != E2M1 or k > 2, f"K is {k}, but FP4 needs more", _PAD_DEPTH)
+    ACLNN.require(call.x1.dtype != E2M1 or k > 2, "x1", f"K is {k}, but FP4 needs more", _PAD_DEPTH)
 
 
 def _check_mx_w4a8(call: Problem) -> None:
@@ -138,6 +138,7 @@ def _check_w4a8(call: Problem) -> None:
         _check_group_scales(call, call.scale)
     ACLNN.require(
         k <= _MAX_W4A8_DEPTH,
+        "x1",
         f"K is {k}, but must be at most {_MAX_W4A8_DEPTH} for {call.form.name}",
         "Split K between calls, each with the `offset` of its own rows, and add their results",
     )
@@ -152,6 +153,7 @@ def _check_int4_groups(call: Problem) -> None:
     for axis, size, factor in (("K", k, 4 * _INT4_GROUP), ("N", n, _INT4_GROUP)):
         TILING.require(
             size % factor == 0,
+            "x2",
             f"{axis} is {size}, but must be a multiple of {factor} for {call.form.name}",
             _PAD_DEPTH if axis == "K" else "Pad N, and drop those columns from the result",
         )
@@ -172,6 +174,7 @@ def _require_matrices(call: Problem, packed_axis: int) -> None:
     ACLNN.rank(call.x1.spec, 2, 2, when, "Flatten the leading axes of `x1` and of its scales")
     ACLNN.require(
         call.x2.packed_axis == packed_axis,
+        "x2",
         f"`x2` is packed along {'KN'[call.x2.packed_axis]}, but must be packed along "
         f"{'KN'[packed_axis]} {when}",
         "Unpack it with `formats.unpack`, and pack it along the other axis",
@@ -180,7 +183,7 @@ def _require_matrices(call: Problem, packed_axis: int) -> None:
 
 def _required_offset(call: Problem, dtype: str, remedy: str) -> Spec:
     if call.offset is None:
-        ACLNN.refuse(f"`offset` is absent, but is required for {call.form.name}", remedy)
+        ACLNN.refuse("offset", f"`offset` is absent, but is required for {call.form.name}", remedy)
     ACLNN.dtype(call.offset, [dtype], f"for {call.form.name}")
     return call.offset
 

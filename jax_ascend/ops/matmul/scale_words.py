@@ -27,12 +27,14 @@ def as_words(scale: Spec) -> Spec:
     if is_pairs:
         ACLNN.require(
             not jax.enable_x64.value,
+            scale,
             f"`{scale.name}` holds pairs of uint32, which stand for int64 only while x64 is off",
             f"Pass `np.asarray({scale.name}).view(np.int64)[..., 0]`",
         )
         return dataclasses.replace(scale, shape=scale.shape[:-1], dtype="int64")
     ACLNN.require(
         scale.dtype not in ("int32", "uint32"),
+        scale,
         f"`{scale.name}` has dtype {scale.dtype}, which is what JAX leaves of a 64-bit scale while "
         "x64 is off",
         "Make it with `trans_quant_param`. Or pass the 64-bit NumPy original: as it is with x64 "

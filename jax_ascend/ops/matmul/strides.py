@@ -40,6 +40,7 @@ def check_packing(stage: Stage, weight: Matrix) -> None:
     by_strides = spec.shape[-2] * (1 if along_k else count)
     stage.require(
         count == 1 or (may_be_transposed(spec) if along_k else not is_transposed(spec)),
+        spec,
         f"K is {weight.rows}, but `{spec.name}` has K = {by_strides}, since its strides say "
         f"that it is packed along {'N' if along_k else 'K'}",
         f"Pass a contiguous [K, N/{count}], or the transposed view of an [N, K/{count}]",

@@ -24,6 +24,7 @@ def _check_packing(args: Arguments) -> None:
     rows = x2.shape[-2] * (per_word if transposed else 1)
     TORCH.require(
         rows == k,
+        "x1",
         f"`x1` has K = {k}, but `x2` has K = {rows}, since its strides say that it is packed "
         f"along {'K' if transposed else 'N'}",
         f"Pass a contiguous [K, N/{per_word}], or the transposed view of an [N, K/{per_word}]",
@@ -35,6 +36,7 @@ def _check_transposed_alike(operand: Spec | None, scales: Spec | None) -> None:
         return  # Not MX.
     TORCH.require(
         {_is_transposed(operand), _is_transposed(scales, axis=-3)} != {True, False},
+        operand,
         f"only one of `{operand.name}` and `{scales.name}` is a transposed view, but MX needs "
         "them alike",
         "Transpose both, or make both contiguous",

@@ -48,9 +48,10 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
 
 def _check_input(tensor: Spec, takes_rows: bool) -> None:
     ACLNN.dtype(tensor, ["float32"])
-    ACLNN.require(not tensor.is_empty, f"`{tensor.name}` is empty", "Skip the call")
+    ACLNN.not_empty(tensor)
     ACLNN.require(
         tensor.rank == 1 or (tensor.rank == 2 and (takes_rows or tensor.shape[0] == 1)),
+        tensor,
         f"`{tensor.name}` has shape {list(tensor.shape)}, "
         f"but must be [n] or [{'g' if takes_rows else 1}, n]",
         "Broadcast the inputs against each other, flatten them, and reshape the result",
@@ -62,6 +63,7 @@ def _result_shape(scale: Spec, offset: Spec) -> Shape:
     shape = offset.shape if gives_way else scale.shape
     ACLNN.require(
         {scale.size, offset.size} <= {1, math.prod(shape)},
+        "scale",
         f"`scale` has shape {list(scale.shape)}, but `offset` has {list(offset.shape)}",
         "Flatten both to one length, or to one element",
     )

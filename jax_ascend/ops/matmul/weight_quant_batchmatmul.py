@@ -15,9 +15,8 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
-from jax_ascend.core.checks import ACLNN, NULL, TORCH
+from jax_ascend.core.checks import ACLNN, NULL, TORCH, not_implemented
 from jax_ascend.core.dtypes import E2M1, E4M3, E8M0, HIFLOAT8
-from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling.rows import ceil_div
@@ -38,6 +37,7 @@ from jax_ascend.ops.matmul.forms import (
     Form,
     H,
     Mix,
+    Names,
     find_form,
 )
 from jax_ascend.ops.matmul.operands import Matrix, require_shape
@@ -67,24 +67,26 @@ FORMS = (
     *(_form(_FLOAT8, ON_950, x, (E4M3, HIFLOAT8), (x,)) for x in (H, B)),
     *(_form(_FP4, ON_950, x, (E2M1,), (x,)) for x in (H, B)),
 )
-_NAMES = {"operands": "`x` by `weight`", "scale": "`antiquant_scale`", "bias": "`bias`"}
+_NAMES = Names(("x", "weight"), scale="antiquant_scale", bias="bias")
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
     x, weight = _check_in_torch(args)
     ACLNN.available(soc.arch in FROM_310P)
     if args.quant_scale and soc.arch != Arch.A2:
-        NULL.refuse("`quant_scale` is given, but this chip takes none", "`quantize` the result")
+        NULL.available(
+            False, "an int8 result (`quant_scale`)", "quant_scale", "`quantize` the result"
+        )
     _check_sizes(soc.arch, x, weight)
     scale, bias = as_words(args.antiquant_scale), args.bias
-    if kind := _out_of_scope(soc.arch, x, weight, scale, args):
-        raise UnimplementedError(f"weight_quant_batchmatmul: {kind} is not implemented.")
+    _check_scope(soc.arch, x, weight, scale, args)
 
     scale_dtype = E8M0 if scale.dtype == "uint8" else scale.dtype
     mix = Mix((x.dtype, weight.dtype), None, x.dtype, scale_dtype, bias and bias.dtype)
     form = find_form(FORMS, soc.arch, mix, _NAMES)
     ACLNN.require(
         form.name != _FP4 or weight.spec.dtype == F,
+        "weight",
         "`weight` holds FP4 in uint8, but must hold it in float32, eight codes to a word",
         "Pack its values with `convert_weight_to_int4pack`",
     )
@@ -121,12 +123,14 @@ def _check_in_torch(args: Arguments) -> tuple[Matrix, Matrix]:
     weight = Matrix.weight(args.weight, dtype, x, TORCH)
     TORCH.require(
         x.batch == weight.batch or not (x.batch and weight.batch),
+        "x",
         f"`x` has batch axes {list(x.batch)}, but `weight` has {list(weight.batch)}",
         "Broadcast both to the same batch axes",
     )
     size = args.antiquant_group_size
     TORCH.require(
         size == 0 or (size % _GROUP_STEP == 0 and 0 < size < x.columns),
+        "antiquant_group_size",
         f"`antiquant_group_size` is {size}, but must be 0 or a multiple of {_GROUP_STEP} "
         f"below K = {x.columns}",
         "Quantise in groups of such a size. One group for all of K is size 0",
@@ -134,6 +138,7 @@ def _check_in_torch(args: Arguments) -> tuple[Matrix, Matrix]:
     TORCH.one_of("inner_precise", args.inner_precise, (0, 1))
     TORCH.require(
         args.quant_scale or not args.quant_offset,
+        "quant_offset",
         "`quant_offset` is given without `quant_scale`",
         "Leave it out",
     )
@@ -145,23 +150,22 @@ def _check_sizes(arch: Arch, x: Matrix, weight: Matrix) -> None:
     ACLNN.rank(weight.spec, 2, most, remedy="Make one call for each matrix of `weight`")
     ACLNN.rank(x.spec, 2, most)
     for operand in (x.spec, weight.spec):
-        ACLNN.require(not operand.is_empty, f"`{operand.name}` is empty", "Skip the call")
+        ACLNN.not_empty(operand)
     if arch == Arch.A2:
-        operands.require_extent("K", weight.rows)
-        operands.require_extent("N", weight.columns)
+        operands.require_extent(weight, "K", weight.rows)
+        operands.require_extent(weight, "N", weight.columns)
 
 
-def _out_of_scope(
-    arch: Arch, x: Matrix, weight: Matrix, scale: Spec, args: Arguments
-) -> str | None:
-    """Names a kind of call that this chip takes, but whose rules and arithmetic are not here."""
-    kinds = {
-        "an int8 result (`quant_scale`)": args.quant_scale,
-        "a 64-bit `antiquant_scale`": scale.dtype in WORDS,
-        "a batched `bias`": arch == Arch.ASCEND310P and args.bias and args.bias.rank > 2,
-        "a `weight` of higher rank than `x`": len(weight.batch) > len(x.batch),
-    }
-    return next((kind for kind, applies in kinds.items() if applies), None)
+def _check_scope(arch: Arch, x: Matrix, weight: Matrix, scale: Spec, args: Arguments) -> None:
+    """Stops the calls that this chip takes, but whose rules and arithmetic are not here."""
+    if args.quant_scale:
+        not_implemented("quant_scale", "an int8 result (`quant_scale`)")
+    if scale.dtype in WORDS:
+        not_implemented(scale, "a 64-bit `antiquant_scale`")
+    if arch == Arch.ASCEND310P and args.bias and args.bias.rank > 2:
+        not_implemented("bias", "a batched `bias`")
+    if len(weight.batch) > len(x.batch):
+        not_implemented("weight", "a `weight` of higher rank than `x`")
 
 
 def _check_scales(form: Form, weight: Matrix, args: Arguments) -> None:
@@ -170,7 +174,12 @@ def _check_scales(form: Form, weight: Matrix, args: Arguments) -> None:
         only, when = MX_BLOCK if form.name == _FP4 else 0, f"for {form.name}"
         remedy = "Quantise with that size, where 0 is one group for all of K"
         ACLNN.one_of("antiquant_group_size", size, [only], when, remedy)
-        ACLNN.require(not offset, f"`antiquant_offset` is not taken {when}", "Quantise without one")
+        ACLNN.require(
+            not offset,
+            "antiquant_offset",
+            f"`antiquant_offset` is not taken {when}",
+            "Quantise without one",
+        )
     n = weight.columns
     per_tensor = [(1,), (1, 1)] if form.name == _INTEGER else []
     shapes = [(ceil_div(weight.rows, size), n)] if size else [(n,), (1, n), *per_tensor]

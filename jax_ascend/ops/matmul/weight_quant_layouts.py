@@ -18,6 +18,7 @@ def check_formats(arch: Arch, weight: Matrix, args: Arguments) -> None:
         return
     ACLNN.require(
         args.antiquant_scale.size > 1,
+        "antiquant_scale",
         f"`antiquant_scale` has one value for the whole tensor, which is refused {_IN_NZ}",
         f"{KEEP_ND}, or repeat the scale and the offset for each column",
     )
@@ -41,13 +42,13 @@ def _check_nz_on_950(weight: Matrix, args: Arguments) -> None:
     if weight.dtype in ("int4", E2M1):
         _require_packed_along(weight, "N", _IN_NZ)
         return
-    ACLNN.require(weight.dtype == "int8", f"`weight` is {weight.dtype} in NZ", KEEP_ND)
+    ACLNN.require(weight.dtype == "int8", "weight", f"`weight` is {weight.dtype} in NZ", KEEP_ND)
     ACLNN.one_of("antiquant_group_size", args.antiquant_group_size, [0], "for int8 in NZ", KEEP_ND)
     if args.bias and args.x.dtype == B:
         ACLNN.dtype(args.bias, [F], _IN_NZ)
     for axis, extent in (("K", weight.rows), ("N", weight.columns)):
         reason = f"{axis} is {extent}, but must be at most {MAX_EXTENT} for int8 in NZ"
-        ACLNN.require(extent <= MAX_EXTENT, reason, KEEP_ND)
+        ACLNN.require(extent <= MAX_EXTENT, "weight", reason, KEEP_ND)
 
 
 _NZ_RULES = {Arch.A2: _check_nz_on_a2, Arch.ASCEND950: _check_nz_on_950}
@@ -57,6 +58,7 @@ def _require_packed_along(weight: Matrix, axis: str, when: str) -> None:
     along_k = axis == "K"
     ACLNN.require(
         weight.has_k_innermost == along_k,
+        "weight",
         f"`weight` must {'' if along_k else 'not '}be transposed {when}",
         f"{KEEP_ND}, or pack it along {axis}: "
         + ("cast an [N, K/8], and pass its `.mT`" if along_k else "cast a [K, N/8]"),
@@ -69,14 +71,18 @@ def check_strides(arch: Arch, weight: Matrix, args: Arguments) -> None:
     for operand in (args.x, args.weight):
         ACLNN.require(
             operand.is_contiguous or strides.is_transposed(operand),
+            operand,
             f"`{operand.name}` is neither contiguous nor the transposed view of a tensor that is",
             "Make it contiguous",
         )
     for tensor in filter(None, (args.bias, args.x if arch in ON_950 else None)):
-        ACLNN.require(tensor.is_contiguous, f"`{tensor.name}` is not contiguous", "Make it so")
+        ACLNN.require(
+            tensor.is_contiguous, tensor, f"`{tensor.name}` is not contiguous", "Make it so"
+        )
     if args.antiquant_group_size and strides.is_transposed(args.weight):
         ACLNN.require(
             strides.may_be_transposed(args.antiquant_scale),
+            "weight",
             "`weight` is a transposed view, so an `antiquant_scale` in groups must be one too",
             strides.HOW_TO_TRANSPOSE,
         )

@@ -19,8 +19,7 @@ from jax_ascend.calling import (
     operator,
 )
 from jax_ascend.calling.domains import Reader, picks_among
-from jax_ascend.core.checks import ACLNN, TILING
-from jax_ascend.core.errors import UnimplementedError
+from jax_ascend.core.checks import ACLNN, TILING, not_implemented
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.kernels.moe.combining import Picks, Summing, combine
 from jax_ascend.ops.rules.moe import check_chip, row_indices
@@ -31,11 +30,10 @@ _PADDED_MODES, _PICK_MAJOR_MODES = (1, 3), (0, 1)
 def _contract(soc: Soc, args: Arguments) -> Recipe:
     rows, indices, scales = args.expanded_permuted_rows, args.expanded_src_to_dst_row, args.scales
     check_chip(soc, Arch.ASCEND310P, Arch.A2, Arch.ASCEND950)
-    if soc.arch == Arch.ASCEND310P or args.k != 1:
-        form = "ascend310p" if args.k == 1 else "a `k` other than 1"
-        raise UnimplementedError(
-            f"moe_finalize_routing is not implemented for {form}. Use `moe_token_unpermute`."
-        )
+    if args.k != 1:
+        not_implemented("k", "a `k` other than 1", "Use `moe_token_unpermute`")
+    if soc.arch == Arch.ASCEND310P:
+        not_implemented(None, "this chip's version", "Use `moe_token_unpermute`")
     _check_dtypes(soc, args)
     tokens, picks = _check_shapes(soc, args)
     results = {"y": Result.values((tokens, rows.shape[-1]), rows.dtype)}
@@ -100,7 +98,10 @@ def _check_shapes(soc: Soc, args: Arguments) -> tuple[int, int]:
     if soc.arch == Arch.A2 and mode not in _PADDED_MODES:
         TILING.shape(rows, (indices.size, width), when="to have a row for each index")
     TILING.require(
-        args.skip1 or not args.skip2, "`skip2` is given without `skip1`", "Pass it as `skip1`"
+        args.skip1 or not args.skip2,
+        "skip2",
+        "`skip2` is given without `skip1`",
+        "Pass it as `skip1`",
     )
     for skip in filter(None, (args.skip1, args.skip2)):
         TILING.shape(skip, (tokens, width), when="like the result")
@@ -113,11 +114,13 @@ def _check_shapes(soc: Soc, args: Arguments) -> tuple[int, int]:
             TILING.shape(bias, (rows.shape[0], width), when="to have the experts of the rows")
         TILING.require(
             bias.shape[0] >= picks,
+            "bias",
             f"`bias` has rows for {bias.shape[0]} experts, but each token picks {picks}",
             "Pass a row for every expert",
         )
         TILING.require(
             experts,
+            "bias",
             "`bias` is given without `export_for_source_row`",
             "Pass each pick's expert there",
         )

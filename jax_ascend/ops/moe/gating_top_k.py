@@ -13,8 +13,7 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
-from jax_ascend.core.checks import ACLNN, TILING, TORCH
-from jax_ascend.core.errors import UnimplementedError
+from jax_ascend.core.checks import ACLNN, TILING, TORCH, not_implemented, refused_earlier
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.moe import gating
@@ -36,15 +35,17 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         TORCH.shape(bias, x.shape[1:], when="like a row of `x`")
     TORCH.require(
         bool(args.input_ids) == bool(args.tid2eid),
+        "input_ids",
         "only one of `input_ids` and `tid2eid` is given",
         "Pass both or neither",
     )
     check_chip(soc, Arch.A2, Arch.ASCEND950)
     ACLNN.dtype(x, soc.floats)
     _check_tiling(soc, args)
-    if args.input_ids or args.norm_type not in (_SOFTMAX, _SIGMOID):
-        form = "routing by `input_ids` and `tid2eid`" if args.input_ids else "`norm_type` 2"
-        raise UnimplementedError(f"moe_gating_top_k: {form} is not implemented.")
+    if args.input_ids:
+        not_implemented("input_ids", "routing by `input_ids` and `tid2eid`")
+    if args.norm_type not in (_SOFTMAX, _SIGMOID):
+        not_implemented("norm_type", "`norm_type` 2")
 
     shape, is_sigmoid = (x.shape[0], args.k), args.norm_type == _SIGMOID
     behind_scores = [SIGMOID] if is_sigmoid else [SIGMOID, NORM_SUM]
@@ -81,32 +82,34 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
 def _notes(experts: int) -> tuple[str, ...]:
     if experts == _EXPERTS_BEFORE_CANN_8_3:
         return ()
-    return (
-        f"CANN releases before 8.3 gate only {_EXPERTS_BEFORE_CANN_8_3} experts, and so refuse "
-        f"these {experts}.",
-    )
+    what = f"{experts} experts, or any other number than {_EXPERTS_BEFORE_CANN_8_3}"
+    return (refused_earlier(what, "those before 8.3"),)
 
 
 def _check_tiling(soc: Soc, args: Arguments) -> None:
     experts, count, kept = args.x.shape[1], args.group_count, args.k_group
     TILING.require(
         experts <= _MOST_EXPERTS,
+        "x",
         f"`x` has {experts} experts, but may have {_MOST_EXPERTS} at most",
         "Use fewer experts, or `moe_gating_top_k_softmax`, which has no such limit",
     )
     TILING.require(
         count >= 1 and experts % count == 0,
+        "group_count",
         f"`group_count` is {count}, but must be positive and divide the {experts} experts",
         "Pass the number of equal groups, or 1 for none",
     )
     TILING.require(
         1 <= kept <= count,
+        "k_group",
         f"`k_group` is {kept}, but must be from 1 to {count}, the `group_count`",
         "Pass the number of groups that a token may use",
     )
     size = experts // count
     TILING.require(
         1 <= args.k <= kept * size,
+        "k",
         f"`k` is {args.k}, but must be from 1 to {kept * size}, the experts in `k_group` groups",
         "Pass a `k` in that range, or keep more groups",
     )
@@ -118,6 +121,7 @@ def _check_tiling(soc: Soc, args: Arguments) -> None:
     padded = count * ceil_div(size, _SORTED_AT_ONCE) * _SORTED_AT_ONCE
     TILING.require(
         padded <= _MOST_EXPERTS or (soc.arch == Arch.A2 and count in (1, experts, kept)),
+        "group_count",
         f"{count} groups of {size} experts, each padded to a multiple of {_SORTED_AT_ONCE}, "
         f"take {padded} places, but may take {_MOST_EXPERTS} at most",
         "Use fewer and larger groups",

@@ -24,6 +24,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     *leading, experts = x.shape
     TORCH.require(
         0 <= k <= experts,
+        "k",
         f"`k` is {k}, but must be from 0 to {experts}, the number of experts",
         "Pass the number of experts that each token gets",
     )
@@ -42,7 +43,10 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     if k == 0 or x.is_empty:
         return Recipe(results)
     TILING.require(
-        k <= _MOST_PICKS, f"`k` is {k}, but must be {_MOST_PICKS} or less", "Pick fewer experts"
+        k <= _MOST_PICKS,
+        "k",
+        f"`k` is {k}, but must be {_MOST_PICKS} or less",
+        "Pick fewer experts",
     )
     rounds_first = soc.arch == Arch.A2 and x.dtype == "float16" and not _sorts_float32(experts, k)
 

@@ -21,6 +21,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     rows = min(wanted, positions) if wanted > 0 else positions + wanted
     TORCH.require(
         rows >= 0,
+        "num_out_tokens",
         f"`num_out_tokens` is {wanted}, but there are only {positions} rows to drop",
         f"Pass {-positions} or more, or None to keep all",
     )
@@ -32,11 +33,13 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     if soc.arch == Arch.A2:
         TILING.require(
             picks <= _MOST_PICKS_ON_A2,
+            "indices",
             f"`indices` has {picks} picks for each token, but may have {_MOST_PICKS_ON_A2} at most",
             "Pick fewer experts",
         )
         TILING.require(
             positions <= _MOST_POSITIONS_ON_A2,
+            "indices",
             f"`indices` has {positions} elements, but may have {_MOST_POSITIONS_ON_A2} at most",
             "Route the tokens in smaller batches",
         )

@@ -20,7 +20,10 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     if probs:
         TORCH.rank(probs, 2, 2, remedy="Reshape it to [tokens, picks for each token]")
         TORCH.require(
-            probs.shape[1] > 0, "`probs` has no picks for a token", "Give each token at least one"
+            probs.shape[1] > 0,
+            "probs",
+            "`probs` has no picks for a token",
+            "Give each token at least one",
         )
     check_chip(soc, Arch.ASCEND310P, Arch.A2, Arch.ASCEND950)
     ACLNN.dtype(rows, soc.floats)
@@ -30,6 +33,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         ACLNN.dtype(probs, soc.floats)
         TILING.require(
             probs.size == indices.size,
+            "probs",
             f"`probs` has {probs.size} elements, but `sorted_indices` has {indices.size}",
             "Pass one weight for each index",
         )

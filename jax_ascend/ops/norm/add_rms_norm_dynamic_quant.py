@@ -16,7 +16,7 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
-from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH
+from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH, refused_earlier
 from jax_ascend.core.dtypes import DTYPES
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
@@ -32,9 +32,8 @@ _FORMULAS: dict[Arch, tuple[ScaleFormula, CodeFormula]] = {
     Arch.A2: ("1 / (Q / a)", "x * (Q / a)"),
     Arch.ASCEND950: ("a * (1 / Q)", "x / scale"),
 }
-_REFUSED_EARLIER = (
-    "An earlier CANN release was reported in May 2026 to refuse two results with no smoothing "
-    "scales on ascend950."
+_REFUSED_EARLIER = refused_earlier(
+    "two results with no smoothing scales", "reported on ascend950 in May 2026"
 )
 
 
@@ -43,6 +42,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     smoothings = {1: args.smooth_scale1, 2: args.smooth_scale2}
     TORCH.require(
         not args.output_mask or (len(args.output_mask) == 2 and any(args.output_mask)),
+        "output_mask",
         f"`output_mask` is {args.output_mask}, but must be two booleans with at least one true",
         "Pass [True, False] for one result",
     )
@@ -60,6 +60,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     for number, smooth in smoothings.items():
         ACLNN.require(
             number in wanted or smooth is None,
+            f"smooth_scale{number}",
             f"`smooth_scale{number}` is given, but result {number} is off",
             "Switch it on with `output_mask`",
         )
@@ -82,6 +83,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         TILING.shape(weight, x.shape[-1:], when="like a row of `x1`")
     TILING.require(
         soc.arch == Arch.ASCEND950 or not args.epsilon <= 0,
+        "epsilon",
         f"`epsilon` is {args.epsilon}, but must be positive",
         "Pass 1e-6",
     )

@@ -16,9 +16,8 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
-from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH
+from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH, not_implemented
 from jax_ascend.core.dtypes import FP8, HIFLOAT8
-from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
@@ -59,6 +58,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         return Recipe(results)
     TILING.require(
         soc.arch != Arch.ASCEND310P or gamma.size >= _NARROWEST_ON_310P,
+        x,
         f"a row has {gamma.size} elements, but needs {_NARROWEST_ON_310P} or more",
         NORMALISE_APART,
     )
@@ -122,9 +122,10 @@ def _check_shapes(soc: Soc, args: Arguments) -> None:
         is_single = scales.size == 1 and args.beta
         is_reshaped = scales.size == gamma.size and soc.arch == Arch.ASCEND950
         if scales.shape != gamma.shape and (is_single or is_reshaped):
-            raise UnimplementedError(
-                f"add_rms_norm_quant: `{scales.name}` of shape {list(scales.shape)} is not "
-                f"implemented. Pass the scales and zero points with shape {list(gamma.shape)}."
+            not_implemented(
+                scales,
+                f"`{scales.name}` of shape {list(scales.shape)}",
+                f"Pass the scales and zero points with shape {list(gamma.shape)}",
             )
     for tensor in filter(None, (args.scales1, args.zero_points1, args.scales2, args.zero_points2)):
         TILING.same_shape(tensor, gamma)

@@ -109,6 +109,7 @@ def _rstd_for_gradients(args: Arguments, requiring_grad: frozenset[str]) -> dict
     flags = {name in requiring_grad for name in ("x", "x1", "x2") if getattr(args, name, None)}
     TORCH.require(
         len(flags) < 2,
+        "x1",
         "`x1` and `x2` differ in `requires_grad`, which decides whether `rstd` is filled",
         "Set it on both or on neither",
     )

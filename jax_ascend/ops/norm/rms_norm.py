@@ -67,7 +67,9 @@ def _contract_with_add(soc: Soc, args: Arguments) -> Recipe:
 
 
 def _check_not_empty(gamma: Spec) -> None:
-    ACLNN.require(not gamma.is_empty, "`gamma` is empty", "Normalise over at least one element")
+    ACLNN.require(
+        not gamma.is_empty, "gamma", "`gamma` is empty", "Normalise over at least one element"
+    )
 
 
 def _norm_of_sum(soc: Soc, args: Arguments) -> Norm:
@@ -94,7 +96,7 @@ def _recipe(
     x, gamma, epsilon = terms[0], args.gamma, args.epsilon
     TILING.shape(gamma, x.shape[-gamma.rank :], when=f"like the last axes of `{x.name}`")
     TILING.require(
-        not epsilon < 0, f"`epsilon` is {epsilon}, but must not be negative", "Pass 1e-6"
+        not epsilon < 0, "epsilon", f"`epsilon` is {epsilon}, but must not be negative", "Pass 1e-6"
     )
     if x.is_empty:
         return Recipe(results)

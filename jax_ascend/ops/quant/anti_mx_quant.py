@@ -46,12 +46,14 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     TORCH.one_of("src_type", source, MX_ELEMENTS)
     TORCH.require(
         x.dtype in (source, DTYPES[source].storage.name),
+        "x",
         f"`x` has dtype {x.dtype}, but `src_type` {source} needs {DTYPES[source].storage}",
         "Set `src_type` to what `x` holds",
     )
     check_mx_chip(soc)
     ACLNN.require(
         source not in FP4 or x.is_contiguous,
+        "x",
         f"FP4 `x` has strides {x.strides}, but must be contiguous",
         f"Pass `x.dense()` with `src_type={source!r}`, if its bytes pair neighbours in a row",
     )
@@ -89,6 +91,7 @@ def _source(x: Spec, src_type: str | None) -> str:
 def _torch_rules(args: Arguments, _requiring_grad: frozenset[str]) -> dict[str, Any]:
     TORCH.require(
         not args.x or args.x.dtype != E2M1,
+        "x",
         "`x` has dtype float4_e2m1fn_x2, but FP4 must come as uint8",
         "Pass `x.view(torch.uint8)`",
     )

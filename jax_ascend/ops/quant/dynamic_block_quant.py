@@ -89,10 +89,11 @@ def _check_tiling(chip: _Chip, args: Arguments) -> None:
     TILING.one_of("dst_type_max", args.dst_type_max, (0, *tops), f"for {dtype}")
     TILING.require(
         not args.min_scale < 0,
+        "min_scale",
         f"`min_scale` is {args.min_scale}, but must not be negative",
         "Pass 0 for no bound",
     )
-    TILING.require(not args.x.is_empty, "`x` is empty", "Skip the call")
+    TILING.not_empty(args.x)
 
 
 @operator(_contract, "y", "scale")

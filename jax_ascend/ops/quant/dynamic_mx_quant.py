@@ -40,6 +40,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     axis = TORCH.axis("axis", args.axis, x)
     TORCH.require(
         args.block_size in range(32, 1025, 32),
+        "block_size",
         f"`block_size` is {args.block_size}, but must be a multiple of 32 from 32 to 1024",
         "Pass 32, the MX standard's",
     )
@@ -75,11 +76,13 @@ def _check_tiling(args: Arguments, axis: int) -> None:
         tiling.one_of("block_size", args.block_size, [32], "with `scale_alg` 2")
     tiling.require(
         args.dst_type_max == 0 or 6 <= args.dst_type_max <= 12,
+        "dst_type_max",
         f"`dst_type_max` is {args.dst_type_max}, but must be 0 or from 6 to 12",
         "Pass 0 for the type's own maximum",
     )
     tiling.require(
         args.max_low_bound == 0 or (scale_alg == 1 and 0 < args.max_low_bound < math.inf),
+        "max_low_bound",
         f"`max_low_bound` is {args.max_low_bound}, but must be 0, or finite and positive "
         "with `scale_alg` 1",
         "Pass 0 for no bound",
@@ -87,6 +90,7 @@ def _check_tiling(args: Arguments, axis: int) -> None:
     tiling.rank(x, most=MAX_MX_RANK, remedy="Merge axes that lie on the same side of `axis`")
     tiling.require(
         x.dtype != "float32" or x.shape[axis] >= 32,
+        "input",
         f"float32 `input` has size {x.shape[axis]} along `axis`, but needs 32 or more",
         PAD_WITH_ZEROS,
     )

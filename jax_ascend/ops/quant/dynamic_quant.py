@@ -83,6 +83,7 @@ def _contract(soc: Soc, args: Arguments, *, symmetric: bool) -> Recipe:
     if soc.arch == Arch.ASCEND950:
         TILING.require(
             not (args.dst_type_max < 0 or args.dst_type_max > CODECS[HIFLOAT8].max_value),
+            "dst_type_max",
             f"`dst_type_max` is {args.dst_type_max}, but must be from 0 to 32768",
             "Pass 0 for the type's own maximum",
         )
@@ -138,6 +139,7 @@ def _check_in_aclnn(soc: Soc, args: Arguments, dtype: str) -> None:
     ACLNN.one_of("quant_mode", mode, _MODES)
     ACLNN.require(
         mode != "perchannel" or ends is None,
+        "group_index",
         "`group_index` is given, but `quant_mode` perchannel has no groups",
         "Make a call for each group's rows",
     )
@@ -165,6 +167,7 @@ def _check_groups(support: _Support, args: Arguments) -> int:
     groups, width = args.group_index.size, args.input.shape[-1]
     TILING.require(
         support.fewest_groups <= groups <= _MAX_GROUPS,
+        "group_index",
         f"`group_index` has {groups} groups, but needs {support.fewest_groups} to {_MAX_GROUPS}",
         "Split the rows among several calls" if groups else "Leave `group_index` out",
     )

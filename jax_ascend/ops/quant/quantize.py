@@ -61,6 +61,7 @@ def _check_dividing(soc: Soc, args: Arguments, dtype: str) -> int:
     for tensor in given:
         ACLNN.require(
             tensor.format not in TILED_FORMATS,
+            tensor,
             f"`{tensor.name}` is {tensor.format}, which the dividing operator does not read",
             "Cast it to ND with `format_cast`",
         )
@@ -78,9 +79,10 @@ def _check_multiplying(soc: Soc, args: Arguments, dtype: str) -> int:
     TORCH.rank(x, 1)
     if dtype == "int4":
         TORCH.multiple(x, -1, 8, "to pack int4", "Pad it, with any scales that run along it")
-    ACLNN.require(
+    ACLNN.available(
         soc.arch != Arch.ASCEND910,
-        "`div_mode` is False, but this chip only divides",
+        "the operator that multiplies (`div_mode` False)",
+        "div_mode",
         "Pass True, with the reciprocals of `scales` and with `axis=-1` for the last axis",
     )
     ACLNN.dtype(x, soc.floats)

@@ -24,11 +24,13 @@ def check_clipping(args: Arguments) -> None:
         value = getattr(args, name)
         TORCH.require(
             math.isfinite(value),
+            name,
             f"`{name}` is {value}, but must be finite",
             "Pass a finite float32, such as 3e38 for no limit",
         )
     TORCH.require(
         args.clamp_limit > 0,
+        "clamp_limit",
         f"`clamp_limit` is {args.clamp_limit}, but must be positive",
         "Pass a positive limit, or leave it out if the mode does not clip",
     )
@@ -48,6 +50,7 @@ def check_group_sizes(group_index: Spec, takes_int32: bool, most: int | None = N
     TILING.rank(group_index, 1, 1, remedy="Pass the number of rows in each group")
     TILING.require(
         most is None or 1 <= group_index.size <= most,
+        "group_index",
         f"`group_index` has {group_index.size} groups, but must have from 1 to {most}",
         "Only their total counts here, so pass that as one group",
     )

@@ -1,9 +1,8 @@
 """The checks of `moe_init_routing_v2`, in the vendor's order."""
 
 from jax_ascend.calling import Arguments
-from jax_ascend.core.checks import ACLNN, PAD_WITH_ZEROS, TILING, TORCH
+from jax_ascend.core.checks import ACLNN, PAD_WITH_ZEROS, TILING, TORCH, not_implemented
 from jax_ascend.core.dtypes import DTYPES, E2M1, E8M0, FP8, HIFLOAT8
-from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.ops.rules import routing_modes as modes
 from jax_ascend.ops.rules.mx import paired_shape
@@ -31,12 +30,14 @@ def check_in_torch(args: Arguments) -> None:
     TORCH.rank(args.expert_idx, 2, 2, remedy="Reshape it to [tokens, picks for each token]")
     TORCH.require(
         len(args.active_expert_range or ()) in (0, 2),
+        "active_expert_range",
         f"`active_expert_range` is {list(args.active_expert_range or ())}, "
         "but must be empty or two numbers",
         "Pass [start, end], where `end` is the first expert left out",
     )
     TORCH.require(
         args.quant_mode != modes.DYNAMIC_INT8 or args.x_dtype != "int4",
+        "x_dtype",
         "`x_dtype` is int4, but `quant_mode` 1 gives int8",
         "Pass `quant_mode=13` for int4, or leave `x_dtype` out for int8",
     )
@@ -44,11 +45,18 @@ def check_in_torch(args: Arguments) -> None:
         return
     when = "with `quant_mode` 13"
     TORCH.require(
-        x.dtype != "float16", f"`x` is float16, which is refused {when}", "Convert it to float32"
+        x.dtype != "float16",
+        "x",
+        f"`x` is float16, which is refused {when}",
+        "Convert it to float32",
     )
     TORCH.multiple(x, -1, 2, "to pack int4", PAD_WITH_ZEROS)
-    TORCH.require(not args.offset, f"`offset` is given, but is refused {when}", "Leave it out")
-    TORCH.require(args.drop_pad_mode != 1, f"`drop_pad_mode` 1 is refused {when}", "Pass 0")
+    TORCH.require(
+        not args.offset, "offset", f"`offset` is given, but is refused {when}", "Leave it out"
+    )
+    TORCH.require(
+        args.drop_pad_mode != 1, "drop_pad_mode", f"`drop_pad_mode` 1 is refused {when}", "Pass 0"
+    )
     if args.scale:
         TORCH.dtype(args.scale, ["float32"], when)
         TORCH.shape(args.scale, (1, x.shape[1]), when=when)
@@ -62,6 +70,7 @@ def check_on_chip(soc: Soc, args: Arguments) -> None:
     _check_mode_and_x(soc, args)
     TILING.require(
         args.active_num >= -1,
+        "active_num",
         f"`active_num` is {args.active_num}, but must be -1 or more",
         "Pass -1 to keep every row",
     )
@@ -81,15 +90,15 @@ def check_on_chip(soc: Soc, args: Arguments) -> None:
 def _check_mode_and_x(soc: Soc, args: Arguments) -> None:
     x, number, held = args.x, args.quant_mode, held_dtype(args)
     if number == modes.STATIC_INT8 and soc.arch == Arch.ASCEND950:
-        raise UnimplementedError(
-            "moe_init_routing_v2: `quant_mode` 0 is not implemented for ascend950. "
-            "Call `quantize`, then route its codes with `quant_mode` -1."
+        not_implemented(
+            "quant_mode",
+            "`quant_mode` 0 on this chip",
+            "Call `quantize`, then route its codes with `quant_mode` -1",
         )
     TILING.one_of("quant_mode", number, [modes.COPY, *modes.modes_of(soc)])
     if number != modes.COPY and held == "int8":
-        raise UnimplementedError(
-            "moe_init_routing_v2: quantising an int8 `x` is not implemented. "
-            "Pass `quant_mode=-1` to route its codes as they are."
+        not_implemented(
+            x, "quantising an int8 `x`", "Pass `quant_mode=-1` to route its codes as they are"
         )
     if number != modes.COPY:
         ACLNN.dtype(x, modes.modes_of(soc)[number].inputs, f"with `quant_mode` {number}")
@@ -106,10 +115,14 @@ def _check_mode_and_x(soc: Soc, args: Arguments) -> None:
 def _check_experts(soc: Soc, args: Arguments) -> None:
     experts, count = active_experts(args), args.expert_num
     TILING.require(
-        count >= 1, f"`expert_num` is {count}, but must be 1 or more", "Pass the number of experts"
+        count >= 1,
+        "expert_num",
+        f"`expert_num` is {count}, but must be 1 or more",
+        "Pass the number of experts",
     )
     TILING.require(
         0 <= experts.start < experts.stop <= count,
+        "active_expert_range",
         f"`active_expert_range` is {[experts.start, experts.stop]}, "
         f"but needs 0 <= start < end <= `expert_num`, which is {count}",
         "Pass the first expert of this card and the one after its last, or [] for all",
@@ -120,6 +133,7 @@ def _check_experts(soc: Soc, args: Arguments) -> None:
     name, end = ("`expert_num`", count) if is_950 else ("the end of the experts", experts.stop)
     TILING.require(
         end <= most,
+        "expert_tokens_num_type",
         f"{name} is {end}, but must be {most} or less"
         + " with `expert_tokens_num_type` 2" * as_pairs,
         "Route the experts in parts, and number each part from 0",
@@ -132,7 +146,9 @@ def _check_scale_and_offset(soc: Soc, args: Arguments) -> None:
     required = {modes.STATIC_INT8: ("scale", "offset"), modes.SCALED_HIFLOAT8: ("scale",)}
     for name in required.get(number, ()):
         tensor = getattr(args, name)
-        TILING.require(tensor, f"`{name}` is None, but is required {when}", "Pass a float32 [1]")
+        TILING.require(
+            tensor, name, f"`{name}` is None, but is required {when}", "Pass a float32 [1]"
+        )
         ACLNN.dtype(tensor, ["float32"], when)
         TILING.shape(tensor, (1,), when=when)
     if scale and number == modes.COPY and held in (*FP8, E2M1):
@@ -153,12 +169,14 @@ def _check_padding(args: Arguments) -> None:
     tokens = args.x.shape[0]
     TILING.require(
         1 <= args.expert_capacity <= tokens,
+        "expert_capacity",
         f"`expert_capacity` is {args.expert_capacity}, but must be from 1 to {tokens}, "
         f"the number of tokens, {_WHEN_PADDING}",
         f"Pass the most tokens that an expert may keep, such as {tokens}",
     )
     TILING.require(
         len(active_experts(args)) == args.expert_num,
+        "active_expert_range",
         f"`active_expert_range` leaves experts out, but must cover all {_WHEN_PADDING}",
         "Pass [], and take this card's experts from the result",
     )
@@ -180,18 +198,16 @@ def _check_on_950(args: Arguments) -> None:
 
 def _check_scope_on_310p(args: Arguments) -> None:
     positions = args.expert_idx.size
-    forms = {
-        "an `active_expert_range` that leaves experts out": (
-            len(active_experts(args)) < args.expert_num
-        ),
-        "`drop_pad_mode` 1": args.drop_pad_mode == 1,
-        f"an `active_num` other than {positions}, the size of `expert_idx`,": (
-            args.active_num != positions
-        ),
-        "a width of `x` that is no multiple of 16": args.x.shape[1] % 16,
-    }
-    for form, is_used in forms.items():
-        if is_used:
-            raise UnimplementedError(
-                f"moe_init_routing_v2: {form} is not implemented for ascend310p."
-            )
+    if len(active_experts(args)) < args.expert_num:
+        not_implemented(
+            "active_expert_range", "an `active_expert_range` that leaves experts out on this chip"
+        )
+    if args.drop_pad_mode == 1:
+        not_implemented("drop_pad_mode", "`drop_pad_mode` 1 on this chip")
+    if args.active_num != positions:
+        not_implemented(
+            "active_num",
+            f"on this chip, an `active_num` other than {positions}, the size of `expert_idx`,",
+        )
+    if args.x.shape[1] % 16:
+        not_implemented("x", "on this chip, a width of `x` that is no multiple of 16")

@@ -28,7 +28,7 @@ seen = {}
 
 def squares_contract(soc, args):
     seen.update(vars(args))
-    ACLNN.require(len(args.xs) < 3, "`xs` is too long", "Split it")
+    ACLNN.require(len(args.xs) < 3, "xs", "`xs` is too long", "Split it")
 
     def kernel(arrays):
         total = sum(x.sum() for x in [*arrays.xs, *(arrays.more or [])])

@@ -1,9 +1,8 @@
 """Which mixes of dtypes `grouped_matmul` takes, on which chips and in which layouts."""
 
 from jax_ascend.calling import Arguments
-from jax_ascend.core.checks import ACLNN
+from jax_ascend.core.checks import ACLNN, not_implemented
 from jax_ascend.core.dtypes import E1M2, E2M1, E8M0, FP8, HIFLOAT8
-from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch
 from jax_ascend.kernels.matmul import Bias, Epilogue, Sum
 from jax_ascend.kernels.matmul.grouped import ListType
@@ -27,6 +26,7 @@ from jax_ascend.ops.matmul.forms import (
     Form,
     H,
     Mix,
+    Names,
     find_form,
 )
 from jax_ascend.ops.matmul.grouped import rules
@@ -78,12 +78,14 @@ _BLOCKS = Form(BLOCKS, ON_950, FLOAT8, (F,), (F,), (), _FLOATS, Sum.SQUARE_BLOCK
 
 def operand_dtypes(arch: Arch, args: Arguments) -> tuple[str, str]:
     x, weight = args.x[0], args.weight[0]
-    if arch in ON_950 and E1M2 in (x.dtype, args.x_dtype, weight.dtype, args.weight_dtype):
-        raise not_implemented("E1M2")
+    for tensor, named in ((x, args.x_dtype), (weight, args.weight_dtype)):
+        if arch in ON_950 and E1M2 in (tensor.dtype, named):
+            not_implemented(tensor, "E1M2")
     left = operands.operand_dtype(x, args.x_dtype)
     right = operands.weight_dtype(weight, args.weight_dtype, x)
     ACLNN.require(
         not (left in (H, B) and weight.dtype == F) or args.antiquant_scale,
+        "weight",
         f"`weight` is float32 beside an `x` of {left}, so it holds FP4 codes, but there is no "
         "`antiquant_scale`",
         f"If `weight` holds plain values, convert it to {left}. Otherwise pass its scales",
@@ -99,25 +101,20 @@ def scale_argument(dtypes: tuple[str, str]) -> str:
 def choose_form(arch: Arch, dtypes: tuple[str, str], args: Arguments) -> Form:
     """The form of a call. It refuses a mix that has none, unless that is only out of scope."""
     if arch in FROM_A2 and dtypes in INT4:
-        raise not_implemented("int4 by int4")
+        not_implemented("x", "int4 by int4")
     if arch in FROM_A2 and dtypes in INT8_BY_INT4 and args.antiquant_scale:
-        raise not_implemented("int8 by int4 with `antiquant_scale`")
+        not_implemented("antiquant_scale", "int8 by int4 with `antiquant_scale`")
     if arch in ON_950 and dtypes[0] in (H, B) and dtypes[1] in (*FP8, HIFLOAT8):
-        raise not_implemented("an 8-bit float weight with a 16-bit `x`")
+        not_implemented("weight", "an 8-bit float weight with a 16-bit `x`")
 
     name, mix = scale_argument(dtypes), _mix(dtypes, args)
-    names = {
-        "operands": "`x` by `weight`",
-        "row_scale": "`per_token_scale`",
-        "output": "`output_dtype`" if args.output_dtype else "`output_dtype`, by default `x`'s,",
-        "scale": f"`{name}`",
-        "bias": "`bias`",
-    }
+    default = "" if args.output_dtype else "`x`'s"
+    names = Names(("x", "weight"), "per_token_scale", "output_dtype", name, "bias", default)
     is_blocks = dtypes in FLOAT8 and mix.scale == F and args.scale[0].rank == 3
     forms = [_BLOCKS] if is_blocks and arch in ON_950 else FORMS
     unbiased = find_form(forms, arch, mix._replace(bias=None), names)
     if arch in ON_A2 and unbiased.name == W8A8 and mix.bias == B:
-        raise not_implemented("a bfloat16 `bias` with int8 operands on this chip")
+        not_implemented("bias", "a bfloat16 `bias` with int8 operands on this chip")
     form = find_form(forms, arch, mix, names)
 
     taken = {name, *{W4A8: ["offset"], INTEGER_WEIGHT: ["antiquant_offset"]}.get(form.name, [])}
@@ -141,18 +138,16 @@ def check_options(arch: Arch, form: Form, layout: Layout, args: Arguments) -> No
         ACLNN.one_of("group_list_type", args.group_list_type, [1], when, remedy)
 
     if args.act_type:
-        raise not_implemented("an activation (`act_type`)")
+        not_implemented("act_type", "an activation (`act_type`)")
     if form.name == W4A8 and (args.tuning_config or ())[1:2] == (1,):
-        raise not_implemented(f"the weight layout that `tuning_config[1]` = 1 selects for {W4A8}")
+        not_implemented(
+            "tuning_config", f"the weight layout that `tuning_config[1]` = 1 selects for {W4A8}"
+        )
     takes_pairs = form.name in (*_OF_INT8, W8A8_FLOAT, BLOCKS, MX)
     if args.group_list_type == ListType.EXPERTS_AND_SIZES and not takes_pairs:
-        raise not_implemented(f"`group_list_type` 2 for {form.name}")
+        not_implemented("group_list_type", f"`group_list_type` 2 for {form.name}")
     if layout not in _layouts(arch, form):
-        raise not_implemented(f"a call with {layout.value} for {form.name} on this chip")
-
-
-def not_implemented(kind: str) -> NotImplementedError:
-    return UnimplementedError(f"grouped_matmul: {kind} is not implemented.")
+        not_implemented("weight", f"a call with {layout.value} for {form.name} on this chip")
 
 
 def _layouts(arch: Arch, form: Form) -> tuple[Layout, ...]:

@@ -4,8 +4,7 @@ import enum
 import math
 
 from jax_ascend.calling import Arguments
-from jax_ascend.core.checks import ACLNN, TORCH
-from jax_ascend.core.errors import UnimplementedError
+from jax_ascend.core.checks import ACLNN, TORCH, not_implemented
 from jax_ascend.core.soc import Arch
 from jax_ascend.ops.matmul import strides
 from jax_ascend.ops.matmul.grouped import rules
@@ -29,7 +28,7 @@ def check_in_torch(args: Arguments) -> None:
     remedy = "Pass 0 to group the rows of `x`, 2 to group K, or -1 for separate products"
     TORCH.one_of("group_type", args.group_type, (_NO_GROUPS, _BY_ROWS, _BY_DEPTH), remedy=remedy)
     for name in ("x", "weight"):
-        TORCH.require(getattr(args, name), f"`{name}` is an empty list", "Skip the call")
+        TORCH.require(getattr(args, name), name, f"`{name}` is an empty list", "Skip the call")
     TORCH.one_of("split_item", args.split_item, range(4), remedy=_split_remedy(args))
 
 
@@ -42,17 +41,16 @@ def choose_layout(arch: Arch, args: Arguments) -> Layout:
     else:
         layout = Layout.JOINED if rows > 1 else Layout.LISTED if weights > 1 else Layout.STACKED
     when = f"for a call with {layout.value}"
-    ACLNN.require(
+    ACLNN.available(
         arch != Arch.ASCEND310P or layout == Layout.STACKED,
-        f"this chip takes no call with {layout.value}",
+        f"a call with {layout.value}",
+        "group_type",
         f"Pass {Layout.STACKED.value}, with `group_type=0`",
     )
     if layout == Layout.ALONG_K:
         rules.require_length("x", args.x, 1, "Join them along K")
         if weights > 1:
-            raise UnimplementedError(
-                "grouped_matmul: groups along K with a list of weights are not implemented."
-            )
+            not_implemented("weight", "a list of weights with groups along K")
     allowed = (0, 1) if layout == Layout.SEPARATE else (2, 3)
     ACLNN.one_of("split_item", args.split_item, allowed, when, _split_remedy(args))
     if layout in (Layout.JOINED, Layout.SEPARATE):
@@ -65,22 +63,28 @@ def check_counts(arch: Arch, layout: Layout, args: Arguments, is_quantised: bool
     most = rules.MAX_GROUPS if arch == Arch.ASCEND950 and not is_quantised else _MAX_TENSORS
     ACLNN.require(
         len(args.weight) <= most,
+        "weight",
         f"`weight` holds {len(args.weight)} tensors, but may hold at most {most}",
         "Split the experts between calls",
     )
     if layout == Layout.SEPARATE:
         ACLNN.require(
             not args.group_list,
+            "group_list",
             "`group_list` is given, but `group_type` is -1, which means no groups",
             "Leave it out, or pass `group_type=0` and `split_item=2` to group the rows of `x`",
         )
     elif layout != Layout.JOINED:
-        ACLNN.require(args.group_list, "`group_list` is None, but is required", "Pass one")
+        ACLNN.require(
+            args.group_list, "group_list", "`group_list` is None, but is required", "Pass one"
+        )
     if args.group_list:
         count = args.weight[0].shape[0] if layout == Layout.STACKED else len(args.weight)
         experts = None if layout == Layout.ALONG_K else count
         rules.check_group_list(args.group_list, args.group_list_type, experts)
-        ACLNN.require(not args.group_list.is_empty, "there are no groups", "Skip the call")
+        ACLNN.require(
+            not args.group_list.is_empty, "group_list", "there are no groups", "Skip the call"
+        )
 
 
 def check_lists(layout: Layout, args: Arguments, tables: list[str]) -> None:
@@ -104,6 +108,7 @@ def check_tuning(args: Arguments) -> None:
     expected = args.tuning_config[0] if args.tuning_config else 0
     ACLNN.require(
         0 <= expected <= rows,
+        "tuning_config",
         f"`tuning_config` expects {expected} rows for each expert, but must expect 0 to {rows}",
         "Pass 0 as its first entry, which changes no result",
     )
@@ -120,9 +125,10 @@ def pair_operands(
         x = Matrix(args.x[index % len(args.x)], dtypes[0])
         ACLNN.rank(x.spec, 2, 6 if layout == Layout.SEPARATE else 2, when)
         if spec.rank == rank + 2 and spec.shape[-2] == 16:
-            raise UnimplementedError(
-                "grouped_matmul: a weight given as NZ bytes is not implemented. Pass the plain "
-                "array, or the `Tensor` that `format_cast` makes of it."
+            not_implemented(
+                spec,
+                "a weight given as NZ bytes",
+                "Pass the plain array, or the `Tensor` that `format_cast` makes of it",
             )
         ACLNN.rank(spec, rank, rank, when, remedy)
         weight = Matrix.weight(spec, dtypes[1], x, ACLNN)
@@ -136,6 +142,7 @@ def pair_operands(
     widths = sorted({weight.columns for _, weight in pairs})
     ACLNN.require(
         len(widths) == 1 or layout == Layout.SEPARATE,
+        "weight",
         f"the weights have N = {widths[0]} and N = {widths[-1]}, but share one result",
         "Pass `group_type=-1` and `split_item=0` to get a result for each",
     )
@@ -147,8 +154,8 @@ def _check_inner_extents(layout: Layout, x: Matrix, weight: Matrix) -> None:
     extents = {"M": x.rows, "K": weight.rows, "N": weight.columns}
     of_x = "M" if layout == Layout.ALONG_K else "K"
     of_weight = "K" if strides.is_transposed(weight.spec) else "N"
-    for axis in (of_x, of_weight):
-        require_extent(axis, extents[axis])
+    for operand, axis in ((x, of_x), (weight, of_weight)):
+        require_extent(operand, axis, extents[axis])
 
 
 def _split_remedy(args: Arguments) -> str:

@@ -47,6 +47,7 @@ def check_group_list(
     """Checks all but the values, which a device never looks at either."""
     ACLNN.require(
         group_list.dtype in ("int64", count_dtype()),
+        "group_list",
         f"`group_list` has dtype {group_list.dtype}, but must be int64, or int32 while x64 is off",
         "Convert it with `astype(int)`",
     )
@@ -54,6 +55,7 @@ def check_group_list(
     content = ("the row at which it ends", "its size", "its expert and its size")[list_type]
     ACLNN.require(
         group_list.rank and group_list.shape[1:] == entry,
+        "group_list",
         f"`group_list` has shape {list(group_list.shape)}, but must be "
         f"{'[E, 2]' if entry else '[E]'} when `group_list_type` is {list_type}",
         f"Give each group {content}, or choose the `group_list_type` that fits the list",
@@ -61,11 +63,13 @@ def check_group_list(
     length = group_list.shape[0]
     ACLNN.require(
         length <= MAX_GROUPS,
+        "group_list",
         f"`group_list` has {length} entries, but may have at most {MAX_GROUPS}",
         "Split the experts between calls",
     )
     ACLNN.require(
         expert_count in (None, length) or (may_be_short and length < (expert_count or 0)),
+        "group_list",
         f"`group_list` has {length} entries, but there are {expert_count} experts",
         "Give each expert one entry, even if it has no rows",
     )
@@ -77,7 +81,7 @@ def require_length(
     """Checks a list of tensors, if it is given."""
     count = length if tensors is None else len(tensors)
     stage.require(
-        count == length, f"`{name}` holds {count} tensors, but must hold {length}", remedy
+        count == length, name, f"`{name}` holds {count} tensors, but must hold {length}", remedy
     )
 
 
@@ -85,6 +89,7 @@ def require_absent(args: Arguments, names: Sequence[str], when: str) -> None:
     for name in names:
         ACLNN.require(
             not getattr(args, name),
+            name,
             f"`{name}` is given, but is not taken {when}",
             f"Leave `{name}` out. If it should change the result, apply it outside this call",
         )
@@ -93,16 +98,18 @@ def require_absent(args: Arguments, names: Sequence[str], when: str) -> None:
 def check_depth(x: Matrix, weight: Matrix) -> None:
     TORCH.require(
         (x.dtype, weight.dtype, x.columns) != (E2M1, E2M1, 2),
+        x.spec,
         "K is 2, but two FP4 operands need more",
         "Pad K with zeros in both operands",
     )
     has_result = all((*x.spec.shape[:-1], weight.columns))
-    ACLNN.require(x.columns or not has_result, "K is 0", "Skip the call")
+    ACLNN.require(x.columns or not has_result, x.spec, "K is 0", "Skip the call")
 
 
 def require_depth(depth: int, most: int, form: str) -> None:
     ACLNN.require(
         depth <= most,
+        "x",
         f"K is {depth}, but must be at most {most} for {form}",
         "Split K between calls of `grouped_matmul`, each with the scales and bias of its own part, "
         "and add their results",
@@ -112,6 +119,7 @@ def require_depth(depth: int, most: int, form: str) -> None:
 def require_equal_groups(scale: Spec, count: int, depth: int) -> None:
     ACLNN.require(
         count and depth % count == 0,
+        scale,
         f"`{scale.name}` has {count} groups, which do not divide K = {depth}",
         "Quantise in equal groups",
     )
@@ -120,6 +128,7 @@ def require_equal_groups(scale: Spec, count: int, depth: int) -> None:
 def require_w4a8_bias(name: str, bias: Spec | None) -> None:
     ACLNN.require(
         bias,
+        name,
         f"`{name}` is None, but int8 by int4 needs it",
         "Pass float32 `[E, N]`: 8 times the sum over K of the weight times its scale",
     )
@@ -128,6 +137,7 @@ def require_w4a8_bias(name: str, bias: Spec | None) -> None:
 def require_packed_along(weight: Matrix, axis: str, form: str) -> None:
     ACLNN.require(
         weight.packed_axis == {"K": -2, "N": -1}[axis],
+        weight.spec,
         f"`{weight.spec.name}` has shape {list(weight.spec.shape)}, but must be packed along "
         f"{axis} for {form}",
         f"Unpack it with `formats.unpack`, and pack it again along {axis}",
@@ -139,6 +149,7 @@ def require_nz(weights: Sequence[Matrix], form: str) -> None:
     for weight in weights:
         ACLNN.require(
             weight.is_nz,
+            weight.spec,
             f"`{weight.spec.name}` is in {weight.spec.format}, but must be in NZ for {form}",
             "Cast it with `npu_format_cast(weight, 29)`, before taking any transposed view",
         )

@@ -3,8 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
-from jax_ascend.core.checks import ACLNN, TILING, Shape, either
-from jax_ascend.core.errors import UnimplementedError
+from jax_ascend.core.checks import ACLNN, TILING, Shape, either, not_implemented
 from jax_ascend.core.soc import Arch
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling.rows import ceil_div
@@ -104,9 +103,10 @@ def _check_per_column(part: Part, scale: Spec) -> None:
 def _reject_per_tensor(part: Part, scale: Spec, usual: tuple[int, ...]) -> None:
     experts = part.weight.batch
     if scale.shape != usual and scale.shape in (experts or (1,), (*experts, 1)):
-        raise UnimplementedError(
-            f"grouped_matmul: one value of `{scale.name}` for each expert is not implemented. "
-            f"Repeat the values to {list(usual)}."
+        not_implemented(
+            scale,
+            f"one value of `{scale.name}` for each expert",
+            f"Repeat the values to {list(usual)}",
         )
 
 
@@ -119,12 +119,14 @@ def _check_integer_weight(arch: Arch, part: Part, scale: Spec) -> None:
         rules.require_equal_groups(scale, slices, depth)
         ACLNN.require(
             arch != Arch.ASCEND950 or part.group_size in _GROUP_SIZES_ON_950,
+            scale,
             f"`{scale.name}` makes groups of {part.group_size} rows, but they must have "
             f"{either(_GROUP_SIZES_ON_950)}",
             "Quantise in groups of such a size. A scale for all of K has no axis for the groups",
         )
     ACLNN.require(
         part.offset or arch != Arch.A2 or part.weight.dtype != "int8",
+        "antiquant_offset",
         "`antiquant_offset` is None, but an int8 weight needs it on this chip",
         "Pass zeros like `antiquant_scale`",
     )
@@ -169,6 +171,7 @@ def _check_w4a8(arch: Arch, output: str, part: Part, scale: Spec, row_scale: Spe
         require_shape(part.offset, part.per_slice(1), meaning=PER_COLUMN)
         ACLNN.require(
             slices == 1,
+            "offset",
             f"`offset` is given, but `scale` has {slices} rows for each expert",
             "Quantise with one scale for each column, or without an offset",
         )
@@ -177,14 +180,13 @@ def _check_w4a8(arch: Arch, output: str, part: Part, scale: Spec, row_scale: Spe
     if slices * _W4A8_SLICE != depth:
         ACLNN.require(
             not needs.takes_only_whole_slices,
+            "scale",
             f"`scale` has {slices} rows for each expert and K is {depth}, but without an `offset` "
             f"this chip needs a row for each {_W4A8_SLICE} of K",
             "Give it those rows, or pass one row with an `offset` of zeros and a float16 result",
         )
         if slices != 1:
-            raise forms.not_implemented(
-                f"{forms.W4A8} with {slices} rows of scales for K = {depth}"
-            )
+            not_implemented(scale, f"{forms.W4A8} with {slices} rows of scales for K = {depth}")
     if needs.limits_depth:
         rules.require_depth(depth, _W4A8_MAX_DEPTH, forms.W4A8)
     remedy = "Pad K with zeros in both operands"

@@ -31,9 +31,9 @@ def check_formats(arch: Arch, layout: Layout, output: str, part: Part) -> None:
     refused = f"`{weight.spec.name}` is in NZ, which is refused for"
     tile = _NZ_TILES[arch].get((x.dtype, weight.dtype))
     if tile is None:
-        ACLNN.refuse(f"{refused} {x.dtype} by {weight.dtype}", KEEP_ND)
-    ACLNN.require(output != "int8", f"{refused} an int8 result", KEEP_ND)
-    ACLNN.require(layout != Layout.ALONG_K, f"{refused} {layout.value}", KEEP_ND)
+        ACLNN.refuse("weight", f"{refused} {x.dtype} by {weight.dtype}", KEEP_ND)
+    ACLNN.require(output != "int8", "weight", f"{refused} an int8 result", KEEP_ND)
+    ACLNN.require(layout != Layout.ALONG_K, "weight", f"{refused} {layout.value}", KEEP_ND)
     rows, columns = reversed(tile) if weight.has_k_innermost else tile
     remedy = f"{KEEP_ND}, or pad it with zeros before the cast"
     weight.require_multiples(rows, columns, "to fill the tiles of NZ", remedy)
@@ -45,16 +45,17 @@ def check_strides(form: Form, layout: Layout, parts: Sequence[Part]) -> None:
         x, weight = part.x.spec, part.weight.spec
         if layout == Layout.ALONG_K:
             reason = f"`{x.name}` must be a transposed view for {layout.value}"
-            ACLNN.require(strides.may_be_transposed(x), reason, strides.HOW_TO_TRANSPOSE)
+            ACLNN.require(strides.may_be_transposed(x), x, reason, strides.HOW_TO_TRANSPOSE)
         else:
             reason = f"`{x.name}` is a transposed view, which only `group_type` 2 takes"
-            ACLNN.require(not strides.is_transposed(x), reason, "Make it contiguous")
+            ACLNN.require(not strides.is_transposed(x), x, reason, "Make it contiguous")
         strides.check_packing(ACLNN, part.weight)
         if form.name in (forms.FP4_WEIGHT, forms.MX_W4A8):
             rules.require_nz([part.weight], form.name)
         if form.name == forms.MX and part.scale:
             ACLNN.require(
                 strides.are_transposed_alike(weight, part.scale),
+                weight,
                 f"only one of `{weight.name}` and `{part.scale.name}` is a transposed view, but "
                 "MX needs them alike",
                 "Give the scale the weight's order of K and N in memory",

@@ -93,7 +93,9 @@ def check_operands(
         ACLNN.same_shape(spec, first)
     rules.check_depth(rows, matrices[0])
     operands = Operands(rows, matrices)
-    ACLNN.require(operands.expert_count and operands.columns, "`weight` is empty", "Skip the call")
+    ACLNN.require(
+        operands.expert_count and operands.columns, "weight", "`weight` is empty", "Skip the call"
+    )
     return operands
 
 
@@ -103,6 +105,7 @@ def check_sizes(arch: Arch, form: Form, operands: Operands) -> None:
     step = 128 if form.name == MX else 32 if is_int8_on_a2 else 2
     ACLNN.require(
         width % step == 0,
+        "weight",
         f"N is {width}, but must be a multiple of {step} {when}",
         f"Join two halves of one size, each padded with zeros to a multiple of {step // 2}",
     )
@@ -110,6 +113,7 @@ def check_sizes(arch: Arch, form: Form, operands: Operands) -> None:
         return
     ACLNN.require(
         width <= _MAX_WIDTH_ON_A2,
+        "weight",
         f"N is {width}, but must be at most {_MAX_WIDTH_ON_A2}",
         "Call `grouped_matmul`, `swiglu` and `dynamic_quant` in turn",
     )
@@ -159,6 +163,7 @@ class _NzBytes(Matrix):
         ACLNN.shape(stored, (count, strips, bands, rows, words), when=when, remedy=remedy)
         ACLNN.require(
             bands * rows == x.columns,
+            "x",
             f"`x` has K = {x.columns}, but the NZ bytes of `{stored.name}` hold K = {bands * rows}",
             remedy,
         )

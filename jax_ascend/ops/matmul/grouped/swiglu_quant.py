@@ -20,14 +20,14 @@ from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.matmul import Weight
 from jax_ascend.kernels.matmul.grouped import ListType
-from jax_ascend.ops.matmul.forms import ON_A2, F, Mix, find_form
+from jax_ascend.ops.matmul.forms import ON_A2, F, Mix, Names, find_form
 from jax_ascend.ops.matmul.grouped import rules
 from jax_ascend.ops.matmul.grouped import swiglu_forms as forms
 from jax_ascend.ops.matmul.grouped.swiglu_results import ROUNDING_TWICE, Gated
 from jax_ascend.ops.matmul.operands import operand_dtype
 from jax_ascend.ops.matmul.scale_words import as_words
 
-_NAMES = {"operands": "`x` by `weight`", "row_scale": "`x_scale`", "scale": "`weight_scale`"}
+_NAMES = Names(("x", "weight"), row_scale="x_scale", scale="weight_scale")
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:

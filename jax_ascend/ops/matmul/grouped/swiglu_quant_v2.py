@@ -18,15 +18,14 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
-from jax_ascend.core.checks import ACLNN, TORCH
+from jax_ascend.core.checks import ACLNN, TORCH, not_implemented
 from jax_ascend.core.dtypes import E1M2, E2M1, E4M3, E8M0, FP4, HIFLOAT8, dtype_name
-from jax_ascend.core.errors import UnimplementedError
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.matmul import Weight
 from jax_ascend.kernels.quant.mx import MxQuantizer
 from jax_ascend.kernels.quant.scaling import PeakScaling, Target
-from jax_ascend.ops.matmul.forms import FROM_A2, ON_A2, B, F, Form, H, Mix, find_form
+from jax_ascend.ops.matmul.forms import FROM_A2, ON_A2, B, F, Form, H, Mix, Names, find_form
 from jax_ascend.ops.matmul.grouped import rules
 from jax_ascend.ops.matmul.grouped import swiglu_forms as forms
 from jax_ascend.ops.matmul.grouped.swiglu_results import ROUNDING_TWICE, Gated
@@ -37,17 +36,12 @@ from jax_ascend.ops.rules.mx import floor_or_ceiling
 _ZERO = dtype_name(0)  # What the default `dequant_dtype` stands for.
 # torch_npu passes torch's number for int8 where ACL's is expected, and that is ACL's float16.
 _WORKING_DTYPES = {None: F, F: F, H: H, B: B, "int8": H}
-_NAMES = {
-    "operands": "`x` by `weight`",
-    "row_scale": "`x_scale`",
-    "output": "`quant_dtype`",
-    "scale": "`weight_scale`",
-}
+_NAMES = Names(("x", "weight"), "x_scale", "quant_dtype", "weight_scale")
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
     arch, codes = soc.arch, args.quant_dtype or "int8"
-    TORCH.require(args.weight, "`weight` is an empty list", "Skip the call")
+    TORCH.require(args.weight, "weight", "`weight` is an empty list", "Skip the call")
     remedy = "Pass one for each tensor of `weight`"
     rules.require_length("weight_scale", args.weight_scale, len(args.weight), remedy, TORCH)
     _check_dtype_arguments(args)
@@ -114,6 +108,7 @@ def _check_dtype_arguments(args: Arguments) -> None:
             TORCH.one_of(name, named, allowed, remedy="Leave it out, unless its tensor is uint8")
     TORCH.require(
         bool(args.x_dtype) == bool(args.weight_dtype),
+        "x_dtype",
         "only one of `x_dtype` and `weight_dtype` is given",
         "Pass both",
     )
@@ -155,7 +150,7 @@ def _check_on_a2(form: Form, operands: forms.Operands, scale: Spec, args: Argume
         return
     rules.require_absent(args, ["weight_assist_matrix"], when)
     if in_groups or operands.weights[0].packed_axis == -2:
-        raise _not_implemented(f"{form.name} per group or packed along K")
+        not_implemented("weight", f"{form.name} per group or packed along K")
     if smooth := args.smooth_scale:
         count = operands.expert_count
         ACLNN.dtype(smooth, [F])
@@ -167,16 +162,19 @@ def _check_in_torch_on_950(args: Arguments) -> None:
     x, weight, named = args.x, args.weight[0], args.dequant_dtype
     TORCH.require(
         named in _WORKING_DTYPES,
+        "dequant_dtype",
         f"`dequant_dtype` is {'0, the default' if named == _ZERO else named}, but must be None, "
         "float32, float16, bfloat16 or int8",
         "Pass `dequant_dtype='float32'`",
     )
-    if E1M2 in (x.dtype, args.x_dtype, weight.dtype, args.weight_dtype, args.quant_dtype):
-        raise _not_implemented("E1M2")
+    held = {"x": (x.dtype, args.x_dtype), "weight": (weight.dtype, args.weight_dtype)}
+    for name, dtypes in (held | {"quant_dtype": (args.quant_dtype,)}).items():
+        if E1M2 in dtypes:
+            not_implemented(name, "E1M2")
     if x.dtype == E4M3 and (E2M1 in (weight.dtype, args.weight_dtype) or weight.dtype == F):
-        raise _not_implemented("FP8 by FP4")
+        not_implemented("weight", "FP8 by FP4")
     if weight.rank == 5:
-        raise _not_implemented("on this chip, a weight given as NZ bytes")
+        not_implemented("weight", "on this chip, a weight given as NZ bytes")
 
 
 def _check_on_950(form: Form, args: Arguments) -> None:
@@ -187,10 +185,6 @@ def _check_on_950(form: Form, args: Arguments) -> None:
         ACLNN.one_of("dequant_dtype", args.dequant_dtype or F, [F], when)
     absent = ["smooth_scale", "weight_assist_matrix", "bias", "tuning_config"]
     rules.require_absent(args, absent, "on this chip")
-
-
-def _not_implemented(kind: str) -> NotImplementedError:
-    return UnimplementedError(f"grouped_matmul_swiglu_quant_v2: {kind} is not implemented.")
 
 
 @operator(
