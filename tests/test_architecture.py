@@ -72,7 +72,7 @@ def test_imports_point_one_way_inside_llm():
 
 
 def test_the_oracle_stands_apart():
-    for path in (ROOT / "validation" / "oracle").glob("*.py"):
+    for path in (ROOT / "validation" / "oracle").rglob("*.py"):
         assert not [name for name in imports(path) if name.startswith("jax")], path
 
 

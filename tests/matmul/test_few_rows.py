@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from catalogued import case
-from product_data import FP4, exponents, mx, powers, scale_words, small, words
+from ops.matmul.product_data import FP4, exponents, mx, powers, scale_words, small, words
 from support import BF16, E2M1, E4M3, F16, F32, assert_same, normal, shaped
 
 import jax_ascend as ja

@@ -1,7 +1,7 @@
 """One entry for each operator. The generic tests and the support table read nothing else.
 
-To add an operator, put its `Entry` in the `ENTRIES` list of any module in this folder, and run
-`python -m validation.docs.support_table`. Calls are written as keyword arguments. A tensor is
+To add an operator, put its `Entry` in the `ENTRIES` list of a module in its family's folder, and
+run `python -m validation.docs.support_table`. Calls are written as keyword arguments. A tensor is
 written as a dtype and a shape, and gets seeded values when it is run; write a NumPy array where the
 values matter, as for indices. A list of either is a tensor list.
 
@@ -40,7 +40,7 @@ from validation.catalogue.entry import Entry
 def entries() -> dict[str, Entry]:
     """Every entry, by its operator's name."""
     found: dict[str, Entry] = {}
-    for module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    for module in pkgutil.walk_packages(__path__, f"{__name__}."):
         for entry in getattr(importlib.import_module(module.name), "ENTRIES", ()):
             if found.setdefault(entry.name, entry) is not entry:
                 raise ValueError(f"{entry.name} has a second entry in {module.name}.")

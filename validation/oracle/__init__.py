@@ -10,27 +10,32 @@ A float sum may be taken in any order, so the norm operators accept `rstd=` in p
 value they would compute. Everything after it is then fixed to the bit.
 """
 
-from validation.oracle.block_quant import dynamic_block_quant
+from validation.oracle.activation.gates import (
+    clipped_swiglu,
+    dequant_swiglu_quant,
+    swiglu,
+    swiglu_mx_quant,
+)
 from validation.oracle.codecs import decode, encode, pack, unpack
-from validation.oracle.combining import moe_finalize_routing, moe_token_unpermute
-from validation.oracle.dynamic import dynamic_quant, dynamic_quant_asymmetric
-from validation.oracle.elementwise import addcdiv, addcdiv_, exp, exp_
-from validation.oracle.gates import clipped_swiglu, dequant_swiglu_quant, swiglu, swiglu_mx_quant
-from validation.oracle.gating import moe_gating_top_k, moe_gating_top_k_softmax
-from validation.oracle.grouped import grouped_matmul
-from validation.oracle.grouped_swiglu import (
+from validation.oracle.math.elementwise import addcdiv, addcdiv_, exp, exp_
+from validation.oracle.math.layouts import format_cast, logical_values, roll
+from validation.oracle.matmul.dense import quant_matmul, weight_quant_batchmatmul
+from validation.oracle.matmul.grouped import grouped_matmul
+from validation.oracle.matmul.grouped_swiglu import (
     grouped_matmul_swiglu_quant,
     grouped_matmul_swiglu_quant_v2,
 )
-from validation.oracle.layers import quantize, rotary_mul
-from validation.oracle.layouts import format_cast, logical_values, roll
-from validation.oracle.matmul import quant_matmul, weight_quant_batchmatmul
-from validation.oracle.mx import anti_mx_quant, dynamic_mx_quant
-from validation.oracle.mx_norms import add_rms_norm_dynamic_mx_quant, rms_norm_dynamic_mx_quant
-from validation.oracle.norm_quant import add_rms_norm_quant
-from validation.oracle.norms import add_rms_norm, add_rms_norm_dynamic_quant, rms_norm
-from validation.oracle.parameters import convert_weight_to_int4pack, trans_quant_param
-from validation.oracle.routing import moe_init_routing_v2, moe_token_permute
+from validation.oracle.matmul.parameters import convert_weight_to_int4pack, trans_quant_param
+from validation.oracle.moe.combining import moe_finalize_routing, moe_token_unpermute
+from validation.oracle.moe.gating import moe_gating_top_k, moe_gating_top_k_softmax
+from validation.oracle.moe.routing import moe_init_routing_v2, moe_token_permute
+from validation.oracle.norm.mx import add_rms_norm_dynamic_mx_quant, rms_norm_dynamic_mx_quant
+from validation.oracle.norm.rms import add_rms_norm, add_rms_norm_dynamic_quant, rms_norm
+from validation.oracle.norm.static import add_rms_norm_quant
+from validation.oracle.quant.blocks import dynamic_block_quant
+from validation.oracle.quant.dynamic import dynamic_quant, dynamic_quant_asymmetric
+from validation.oracle.quant.mx import anti_mx_quant, dynamic_mx_quant
+from validation.oracle.quant.static import quantize, rotary_mul
 
 __all__ = [
     "add_rms_norm",

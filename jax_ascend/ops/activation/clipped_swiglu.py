@@ -22,8 +22,8 @@ from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.activation.gates import Clipping, Gate, gated
 from jax_ascend.kernels.groups import rows_in_groups
 from jax_ascend.kernels.row_blocks import map_rows
-from jax_ascend.ops.rules.gates import JOIN_HALVES, behind_gate, check_group_sizes
-from jax_ascend.ops.rules.moe import check_chip
+from jax_ascend.ops.activation.gates import JOIN_HALVES, behind_gate, check_group_sizes
+from jax_ascend.ops.moe.rules import check_chip
 
 _MOST_GROUPS_ON_950 = 8192
 

@@ -28,8 +28,8 @@ from jax_ascend.kernels.groups import ends_of_sizes, group_of_each_row, rows_in_
 from jax_ascend.kernels.quant.scaling import PeakScaling, Target
 from jax_ascend.kernels.quant.static import GivenScales
 from jax_ascend.kernels.row_blocks import map_rows
-from jax_ascend.ops.rules import gates
-from jax_ascend.ops.rules.moe import check_chip
+from jax_ascend.ops.activation import gates
+from jax_ascend.ops.moe.rules import check_chip
 
 _STATIC, _DYNAMIC = 0, 1
 _FOR_INT32 = ("weight_scale", "activation_scale", "bias")

@@ -25,8 +25,13 @@ from jax_ascend.kernels.groups import rows_in_groups
 from jax_ascend.kernels.quant.mx import MxQuantizer, in_pairs
 from jax_ascend.kernels.row_blocks import map_rows
 from jax_ascend.numerics.codecs import MX_ELEMENTS
-from jax_ascend.ops.rules import gates
-from jax_ascend.ops.rules.mx import check_mx_chip, check_round_mode, floor_or_ceiling, mx_results
+from jax_ascend.ops.activation import gates
+from jax_ascend.ops.quant.mx_rules import (
+    check_mx_chip,
+    check_round_mode,
+    floor_or_ceiling,
+    mx_results,
+)
 
 _MOST_GROUPS = 256
 _AXES = ("activate_dim", "axis")

@@ -22,7 +22,7 @@ from jax_ascend.calling.domains import Reader, picks_among
 from jax_ascend.core.checks import ACLNN, TILING, not_implemented
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.kernels.moe.combining import Picks, Summing, combine
-from jax_ascend.ops.rules.moe import check_chip, row_indices
+from jax_ascend.ops.moe.rules import check_chip, row_indices
 
 _PADDED_MODES, _PICK_MAJOR_MODES = (1, 3), (0, 1)
 

@@ -18,7 +18,7 @@ from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.moe import gating
 from jax_ascend.numerics.variation import NORM_SUM, SIGMOID
-from jax_ascend.ops.rules.moe import check_chip
+from jax_ascend.ops.moe.rules import check_chip
 
 _SOFTMAX, _SIGMOID = 0, 1
 _MOST_EXPERTS = 2048

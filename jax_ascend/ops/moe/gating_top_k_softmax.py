@@ -11,7 +11,7 @@ from jax_ascend.core.soc import DEFAULT_SOC, Arch, Soc
 from jax_ascend.kernels.moe import gating
 from jax_ascend.numerics import exact
 from jax_ascend.numerics.variation import NORM_SUM, SIGMOID
-from jax_ascend.ops.rules.moe import check_chip
+from jax_ascend.ops.moe.rules import check_chip
 
 _MOST_PICKS = 1024
 _MOST_RELIABLE_TOKENS = {Arch.ASCEND310P: 1024}  # By a public report.

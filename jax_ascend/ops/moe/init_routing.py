@@ -30,9 +30,9 @@ from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.moe.routing import NOWHERE, Sorting, places_of, take_rows
 from jax_ascend.kernels.row_blocks import map_rows
 from jax_ascend.numerics.arranging import row_of
-from jax_ascend.ops.rules import init_routing as rules
-from jax_ascend.ops.rules import routing_modes as modes
-from jax_ascend.ops.rules.moe import check_chip, copied_rows
+from jax_ascend.ops.moe import init_routing_rules as rules
+from jax_ascend.ops.moe import routing_modes as modes
+from jax_ascend.ops.moe.rules import check_chip, copied_rows
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:

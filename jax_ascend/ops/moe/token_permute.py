@@ -8,7 +8,7 @@ from jax_ascend.calling.domains import picks_among
 from jax_ascend.core.checks import ACLNN, TILING, TORCH
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.kernels.moe.routing import places_of, sort_positions, take_rows
-from jax_ascend.ops.rules.moe import check_chip, check_not_padded, copied_rows
+from jax_ascend.ops.moe.rules import check_chip, check_not_padded, copied_rows
 
 _MOST_PICKS_ON_A2, _MOST_POSITIONS_ON_A2 = 512, 2**24 - 2
 

@@ -10,7 +10,7 @@ from jax_ascend.calling.domains import Reader
 from jax_ascend.core.checks import ACLNN, TILING, TORCH
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.kernels.moe.combining import Picks, Summing, combine
-from jax_ascend.ops.rules.moe import check_chip, check_not_padded, row_indices
+from jax_ascend.ops.moe.rules import check_chip, check_not_padded, row_indices
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:

@@ -25,8 +25,8 @@ from jax_ascend.kernels.norm import quantizing
 from jax_ascend.kernels.norm.rms import Norm, over_rows
 from jax_ascend.kernels.quant.scaling import CodeFormula, PeakScaling, ScaleFormula, Target
 from jax_ascend.numerics.variation import NORM_SUM
-from jax_ascend.ops.rules.codes import CODE_TYPES
-from jax_ascend.ops.rules.norms import NORMALISE_APART, USUAL_EPSILONS
+from jax_ascend.ops.norm.rules import NORMALISE_APART, USUAL_EPSILONS
+from jax_ascend.ops.quant.code_types import CODE_TYPES
 
 _FORMULAS: dict[Arch, tuple[ScaleFormula, CodeFormula]] = {
     Arch.A2: ("1 / (Q / a)", "x * (Q / a)"),

@@ -25,8 +25,8 @@ from jax_ascend.kernels.norm import quantizing
 from jax_ascend.kernels.norm.rms import Norm, over_rows
 from jax_ascend.kernels.quant.static import GivenScales
 from jax_ascend.numerics.variation import NORM_SUM
-from jax_ascend.ops.rules.moe import check_chip
-from jax_ascend.ops.rules.norms import NORMALISE_APART, USUAL_EPSILONS
+from jax_ascend.ops.moe.rules import check_chip
+from jax_ascend.ops.norm.rules import NORMALISE_APART, USUAL_EPSILONS
 
 _WIDEST_BUFFERED_ON_A2 = 12224  # Approximate: the exact width is not published.
 _NARROWEST_ON_310P = 32

@@ -30,14 +30,14 @@ from jax_ascend.kernels.norm.rms import Norm, over_rows
 from jax_ascend.kernels.quant.mx import MxQuantizer, in_pairs
 from jax_ascend.numerics.codecs import MX_ELEMENTS
 from jax_ascend.numerics.variation import NORM_SUM
-from jax_ascend.ops.rules.mx import (
+from jax_ascend.ops.norm.rules import NORMALISE_APART, USUAL_EPSILONS, rstd_result
+from jax_ascend.ops.quant.mx_rules import (
     MAX_MX_RANK,
     check_mx_chip,
     check_round_mode,
     floor_or_ceiling,
     mx_results,
 )
-from jax_ascend.ops.rules.norms import NORMALISE_APART, USUAL_EPSILONS, rstd_result
 
 _LOOK_ALIKES = [*each(scale_alg=(0, 1)), *USUAL_EPSILONS]
 

@@ -21,7 +21,7 @@ from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.norm.rms import Norm, normalise, over_rows
 from jax_ascend.numerics.variation import NORM_SUM
-from jax_ascend.ops.rules.norms import USUAL_EPSILONS, rstd_result
+from jax_ascend.ops.norm.rules import USUAL_EPSILONS, rstd_result
 
 _WIDEST_BUFFERED_ON_910 = 21700  # Approximate: the exact width is not published.
 _WIDEST_UNSPLIT_ON_950 = 16384  # Published only for the kernel that also quantises to MX.

@@ -28,7 +28,7 @@ from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.quant.mx import dequantize
 from jax_ascend.kernels.row_blocks import map_rows
 from jax_ascend.numerics.codecs import MX_ELEMENTS
-from jax_ascend.ops.rules.mx import MAX_MX_RANK, check_mx_chip, paired_shape
+from jax_ascend.ops.quant.mx_rules import MAX_MX_RANK, check_mx_chip, paired_shape
 
 _E4M3_UNLESS_KNOWN = DefaultCode(292)
 _PAIR_THEM = (

@@ -24,7 +24,7 @@ from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.quant.blocks import CappedScaling, quantize_blocks
 from jax_ascend.kernels.quant.scaling import CodeFormula, PeakScaling, ScaleFormula, Target
 from jax_ascend.numerics.codecs import CODECS
-from jax_ascend.ops.rules.moe import check_chip
+from jax_ascend.ops.moe.rules import check_chip
 
 
 class _Chip(NamedTuple):

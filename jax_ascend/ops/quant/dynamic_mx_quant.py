@@ -22,7 +22,7 @@ from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.quant import mx_scales
 from jax_ascend.kernels.quant.mx import MxQuantizer, quantize
 from jax_ascend.numerics.codecs import MX_ELEMENTS
-from jax_ascend.ops.rules.mx import (
+from jax_ascend.ops.quant.mx_rules import (
     MAX_MX_RANK,
     check_mx_chip,
     check_round_mode,

@@ -34,7 +34,7 @@ from jax_ascend.kernels.quant.scaling import (
     Target,
 )
 from jax_ascend.numerics.codecs import CODECS
-from jax_ascend.ops.rules.codes import CODE_TYPES
+from jax_ascend.ops.quant.code_types import CODE_TYPES
 
 
 class _Support(NamedTuple):

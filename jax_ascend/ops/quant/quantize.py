@@ -19,7 +19,7 @@ from jax_ascend.core.dtypes import FP8, HIFLOAT8
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.storage_formats import TILED_FORMATS
 from jax_ascend.kernels.quant import static
-from jax_ascend.ops.rules.codes import CODE_TYPES
+from jax_ascend.ops.quant.code_types import CODE_TYPES
 
 _INTEGERS = ("int8", "uint8", "int32")
 _FLOAT_ZERO_POINTS = {Arch.A2: ("bfloat16",), Arch.ASCEND950: ("bfloat16", "float32")}

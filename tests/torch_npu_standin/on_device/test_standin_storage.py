@@ -7,7 +7,7 @@ import torch_npu
 
 from jax_ascend.calling.call import shapes_only
 from jax_ascend.torch_npu import install
-from validation.catalogue.grouped_calls import (
+from validation.catalogue.matmul.grouped_calls import (
     FIRST_VERSION,
     PRODUCTS,
     SECOND_VERSION,

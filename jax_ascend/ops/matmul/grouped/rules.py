@@ -15,7 +15,7 @@ from jax_ascend.kernels.matmul import Storage
 from jax_ascend.kernels.matmul.grouped import Groups, ListType
 from jax_ascend.ops.matmul.operands import Matrix, require_shape
 from jax_ascend.ops.matmul.scale_words import scale_domains
-from jax_ascend.ops.rules.mx import paired_shape
+from jax_ascend.ops.quant.mx_rules import paired_shape
 
 MAX_GROUPS = 1024
 PER_COLUMN = "a value for each column of each expert"

@@ -31,7 +31,7 @@ from jax_ascend.ops.matmul.grouped import swiglu_forms as forms
 from jax_ascend.ops.matmul.grouped.swiglu_results import ROUNDING_TWICE, Gated
 from jax_ascend.ops.matmul.operands import logical_dtype, operand_dtype, require_shape, weight_dtype
 from jax_ascend.ops.matmul.scale_words import as_words
-from jax_ascend.ops.rules.mx import floor_or_ceiling
+from jax_ascend.ops.quant.mx_rules import floor_or_ceiling
 
 _ZERO = dtype_name(0)  # What the default `dequant_dtype` stands for.
 # torch_npu passes torch's number for int8 where ACL's is expected, and that is ACL's float16.

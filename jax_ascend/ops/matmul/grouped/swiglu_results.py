@@ -14,7 +14,7 @@ from jax_ascend.numerics.variation import PRODUCT_SUM, SIGMOID
 from jax_ascend.ops.matmul.forms import Form
 from jax_ascend.ops.matmul.grouped.rules import Grouping, common_storage
 from jax_ascend.ops.matmul.grouped.swiglu_forms import Operands
-from jax_ascend.ops.rules.mx import mx_results
+from jax_ascend.ops.quant.mx_rules import mx_results
 
 ROUNDING_TWICE = PeakScaling(
     Target("int8", 127), "a / Q", "x * (1 / scale)", flushes=False, through_float16=True

@@ -1,1 +1,0 @@
-"""Checks and results that operators of several families share."""

@@ -1,0 +1,1 @@
+"""Entries for the element-wise operators and layouts."""

@@ -1,0 +1,1 @@
+"""Entries for the dense and grouped products."""

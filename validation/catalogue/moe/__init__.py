@@ -1,0 +1,1 @@
+"""Entries for the routing of tokens to experts."""

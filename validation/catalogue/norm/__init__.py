@@ -1,0 +1,1 @@
+"""Entries for the RMS norms, alone and before a quantiser."""

@@ -1,0 +1,1 @@
+"""The oracle's gates and rotations."""

@@ -1,0 +1,1 @@
+"""The oracle's element-wise operators and layouts."""

@@ -1,0 +1,1 @@
+"""The oracle's RMS norms, alone and before a quantiser."""
