@@ -32,12 +32,11 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 def _render(notebook: Path, config: MkDocsConfig) -> Iterator[File]:
     """The page and its pictures, from the outputs that the notebook holds. Nothing is run."""
     text, resources = MarkdownExporter().from_filename(str(notebook), {"unique_key": notebook.stem})
-    made = [(_Notebook, notebook.name, text)]
-    made += [(File, name, picture) for name, picture in resources["outputs"].items()]
-    for kind, name, content in made:
-        file = kind(f"notebooks/{name}", None, config.site_dir, config.use_directory_urls)
-        if isinstance(content, str):
-            file.content_string = content
-        else:
-            file.content_bytes = content
-        yield file
+    place = None, config.site_dir, config.use_directory_urls
+    page = _Notebook(f"notebooks/{notebook.name}", *place)
+    page.content_string = text
+    yield page
+    for name, content in resources["outputs"].items():
+        picture = File(f"notebooks/{name}", *place)
+        picture.content_bytes = content
+        yield picture
