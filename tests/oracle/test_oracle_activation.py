@@ -1,11 +1,11 @@
-"""The oracle's gates, element-wise layers and fused quantisers, on worked examples.
+"""The oracle's gates and rotations, on worked examples.
 
 At A = 32 the sigmoid is 1 in float32, so the plain gate gives exactly 32 * B.
 """
 
 import numpy as np
 import pytest
-from worked_examples import A2, BF16, E4M3, INF, NAN, assert_same
+from worked_examples import A2, BF16, NAN, assert_same
 
 from validation import oracle
 
@@ -16,14 +16,6 @@ def test_only_ascend950_loses_a_subnormal_sigmoid():
     x = np.float32([-88, 1])
     assert oracle.swiglu(x, soc=A2)[0] == pytest.approx(-88 * np.exp(-88.0), rel=1e-6, abs=0)
     assert_same(oracle.swiglu(x), [-0.0])
-
-
-@pytest.mark.parametrize(
-    ("soc", "divides", "want"), [(A2, True, 2), ("ascend950", True, 0), ("ascend950", False, 1)]
-)
-def test_quantize_loses_subnormals_only_when_ascend950_divides(soc, divides, want):
-    x, scale = np.float32([2.0**-127]), np.float32([2.0**-128 if divides else 2.0**127])
-    assert oracle.quantize(x, scale, None, "int8", -1, divides, soc=soc).tolist() == [want]
 
 
 @pytest.mark.parametrize(
@@ -93,45 +85,3 @@ def test_swiglu_mx_quant_gates_the_second_half_by_default():
     x = np.array([[6, -1, 32, 32], [NAN] * 4], BF16)
     y, mxscale = oracle.swiglu_mx_quant(x, group_index=np.int64([1]))
     assert (y.tolist(), mxscale.tolist()) == ([[0xA7], [0]], [[[127 + 5, 0]], [[0, 0]]])
-
-
-def test_add_rms_norm_quant_scales_shifts_and_casts_the_second_result_alone():
-    x, gamma = np.float16([[1, -1]]), np.float16([10, 20])
-    given = x, x, gamma, np.float32([2, 2]), np.int32([1, 1]), np.float16([2, 2])
-    y1, y2, total = oracle.add_rms_norm_quant(*given, epsilon=0)
-    assert (y1.tolist(), y2.tolist(), total.tolist()) == ([[7, -8]], [[12, -18]], [[2, -2]])
-    y1, _, _ = oracle.add_rms_norm_quant(*given, div_mode=False, rstd=np.float32([1]))
-    assert y1.tolist() == [[45, -75]]
-
-
-@pytest.mark.parametrize(
-    ("soc", "shape", "has_beta", "want"),
-    [
-        ("ascend950", (1, 1), True, 65),
-        (A2, (48, 1), False, 64),
-        (A2, (49, 1), False, 65),
-        (A2, (49, 1), True, 64),
-        (A2, (1, 12224), False, 64),
-        (A2, (1, 12225), False, 65),
-    ],
-)
-def test_where_the_sum_is_normalised_before_it_is_rounded(soc, shape, has_beta, want):
-    # 64.5 + 0.125 rounds back to 64.5 in bfloat16, and that is a tie for the cast.
-    x1, x2, ones = np.full(shape, 64.5, BF16), np.full(shape, 0.125, BF16), np.ones(shape[1], BF16)
-    beta, rstd = np.zeros_like(ones) if has_beta else None, np.ones(shape[0])
-    y, _, _ = oracle.add_rms_norm_quant(x1, x2, ones, ones, None, beta, soc=soc, rstd=rstd)
-    assert_same(y, np.full(shape, want), np.int8)
-
-
-def test_blocks_at_the_edges_are_short_and_special_values_stay_in_theirs():
-    x = np.zeros((65, 65), np.float32)
-    x[0, :2], x[0, 64], x[64, :2] = [896, -2], NAN, [INF, -1]
-    y, scale = oracle.dynamic_block_quant(x, dst_type=E4M3, row_block_size=64, col_block_size=64)
-    assert_same(scale, [[2, NAN], [INF, 0]])
-    assert_same(y[::64][:, [0, 1, 64]], [[448, -1, 0], [0, -0.0, 0]], E4M3)
-
-
-@pytest.mark.parametrize("soc", [A2, "ascend950"])
-def test_min_scale_caps_the_scale(soc):
-    y, scale = oracle.dynamic_block_quant(np.float16([[1000, 10]]), min_scale=0.5, soc=soc)
-    assert (y.tolist(), scale.tolist()) == ([[127, 5]], [[2]])

@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 
 from validation.harness.matching import Rule
-from validation.oracle import logical_values
 from validation.oracle.dtypes import Array, numpy_dtype
+from validation.oracle.math.layouts import logical_values
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

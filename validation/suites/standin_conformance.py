@@ -22,9 +22,9 @@ from jax_ascend.torch_npu import install
 from validation.harness.cases import Case, CaseTensor, load_cases
 from validation.harness.matching import mismatch
 from validation.harness.runner import Outcome, format_report, outputs_mismatch
-from validation.oracle import logical_values
 from validation.oracle.chips import generation
 from validation.oracle.dtypes import Array, numpy_dtype
+from validation.oracle.math.layouts import logical_values
 
 _INTEGER_DIVISION = "torch refuses to divide integers without `out=`, so it was given one"
 _TILED_BYTES = "torch cannot read tiled storage, so the values and the format label were compared"

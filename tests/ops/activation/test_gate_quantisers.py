@@ -10,23 +10,6 @@ from validation import oracle
 
 A2, I32 = "ascend910b", np.int32
 SIZES = np.int64([90, 0, -4, 100])  # They leave out the last 10 of 200 rows.
-HIFLOAT8 = {"dst_type": "hifloat8", "round_mode": "round"}
-
-
-@pytest.mark.parametrize(
-    ("shape", "dtype", "options"),
-    quick_first(
-        ((200, 1090), BF16, {"min_scale": 3, "soc": A2}),
-        ((2, 130, 1090), F32, {"dst_type": E4M3, "row_block_size": 128, "min_scale": 3}),
-        ((200, 1024), F16, {"soc": A2}),
-        ((600, 1025), F16, {"row_block_size": 512, "col_block_size": 192}),
-        ((200, 1024), BF16, {"dst_type": E5M2, "col_block_size": 64}),
-        ((200, 1088), BF16, HIFLOAT8 | {"dst_type_max": 15, "col_block_size": 256}),
-        quick=2,
-    ),
-)
-def test_blocks_on_special_values(shape, dtype, options):
-    check("dynamic_block_quant", x=special(shape, dtype), **options)
 
 
 @pytest.mark.parametrize(
@@ -138,31 +121,6 @@ def test_dequantising_and_quantising_are_exact(bias_dtype, options, groups):
     assert_same(ja.dequant_swiglu_quant(**call), oracle.dequant_swiglu_quant(**call))
 
 
-@pytest.mark.parametrize(
-    ("dtype", "scales", "zero_points", "options"),
-    quick_first(
-        (F16, F32, I32, {"soc": A2}),
-        (BF16, BF16, BF16, {"soc": A2, "div_mode": False}),
-        (F16, F32, I32, {"soc": "ascend310p"}),
-        (F32, F32, F32, {"dst_type": "hifloat8"}),
-        (F16, F16, F16, {"dst_type": E4M3}),
-    ),
-)
-def test_the_norm_before_given_scales_on_special_values(dtype, scales, zero_points, options):
-    shape = 2, 545
-    factors = (np.abs(normal(shape, F32, 5)) + 1) * (1 / 40 if "div_mode" not in options else 20)
-    check(
-        "add_rms_norm_quant",
-        x1=special((200, 1090), dtype).reshape(200, *shape),
-        x2=normal((200, *shape), dtype, 1),
-        gamma=normal(shape, dtype, 2),
-        beta=normal(shape, dtype, 3),
-        scales1=factors.astype(scales),
-        zero_points1=normal(shape, F32, 4, scale=9).astype(zero_points),
-        **options,
-    )
-
-
 @slow
 def test_subnormal_scales_and_gates_are_zero_here_though_a2_keeps_them():
     x, call = F32([[-88, -0.999]]), {"alpha": 1, "soc": A2}
@@ -173,9 +131,8 @@ def test_subnormal_scales_and_gates_are_zero_here_though_a2_keeps_them():
     assert ja.dynamic_block_quant(tiny, soc=A2)[0].tolist() == [[0, 0]]
 
 
-X, ROW = shaped(BF16, 4, 64), shaped(BF16, 64)
+X = shaped(BF16, 4, 64)
 DYNAMIC = {"x": X, "quant_mode": 1}
-NORM = {"x1": X, "x2": X, "gamma": ROW, "zero_points1": None}
 
 
 @pytest.mark.parametrize(
@@ -190,8 +147,6 @@ NORM = {"x1": X, "x2": X, "gamma": ROW, "zero_points1": None}
         ("dequant_swiglu_quant", DYNAMIC | {"group_index": shaped(np.int64, 3, 2)}),
         ("dequant_swiglu_quant", DYNAMIC | {"quant_scale": shaped(F16, 32)}),
         ("dequant_swiglu_quant", DYNAMIC | {"quant_scale": shaped(F32, 1)}),
-        ("add_rms_norm_quant", NORM | {"scales1": shaped(BF16, 1), "beta": ROW, "soc": A2}),
-        ("add_rms_norm_quant", NORM | {"scales1": shaped(BF16, 1, 64)}),
     ],
 )
 def test_forms_that_are_out_of_scope(name, call):
