@@ -1,7 +1,9 @@
 import importlib.util
 
 import jax
+import pytest
 
+from jax_ascend.native.choice import compiling_for
 from validation import collect_garbage_rarely
 
 collect_garbage_rarely()
@@ -12,3 +14,14 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # Looking for doctests imports each module, and these import torch.
 collect_ignore = [] if importlib.util.find_spec("torch") else ["jax_ascend/torch_npu"]
+
+
+def pytest_addoption(parser):
+    choices = ["native", "x86-64", "x86-64-v3"]
+    parser.addoption("--processor", choices=choices, help="what to compile row kernels for")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _processor(request):
+    with compiling_for(request.config.getoption("--processor")):
+        yield

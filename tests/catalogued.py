@@ -1,10 +1,9 @@
 """What the generic tests share: the catalogue as pytest parameters."""
 
-import itertools
-
 import jax
+import numpy as np
 import pytest
-from support import assert_same
+from support import assert_same, planted
 
 from validation.catalogue import calls, entries
 from validation.catalogue.agreement import by_name
@@ -13,23 +12,36 @@ from validation.catalogue.entry import bits
 # The samples at the size that most tests use, so that they share its compiled programs.
 SMALL = calls(6)
 
-# Each of these compiles a program. In the default run they are dealt out, one to each operator's
-# main sample. The slow tests put every sample through all of them.
-COSTLY = ("vmap", "auto", "random", "accelerator", "explicit", "export", "shard_map", "constants")
-_TURNS = dict(zip(entries(), itertools.cycle(COSTLY)))
+RAGGED = calls(24, 112)  # Three whole blocks of 32, and half of another.
+# The samples in which XLA adds no floats in an order of its own.
+ORDERED = [name for name, call in RAGGED.items() if not call.sample.free_sum]
+FLOATS = ("float16", "bfloat16", "float32")
 
 
 def case(*values, id, slow=False):
     return pytest.param(*values, id=id, marks=[pytest.mark.slow] if slow else [])
 
 
-def has_turn(name, check):
-    """Whether the default run puts this sample through one of the `COSTLY` checks."""
-    return _TURNS.get(name) == check
+def sample_names():
+    """The default run takes each operator's main sample, and the slow tests the others."""
+    return [case(name, id=name, slow=name not in entries()) for name in SMALL]
 
 
-def sample_names(check):
-    return [case(name, id=name, slow=not has_turn(name, check)) for name in SMALL]
+def with_special_values(rows):
+    def replace(seed, array):
+        is_matrix = array.dtype.name in FLOATS and array.ndim > 1
+        return planted(array.shape, array.dtype, seed) if is_matrix else array
+
+    leaves, structure = jax.tree.flatten(rows)
+    return structure.unflatten([replace(*numbered) for numbered in enumerate(leaves)])
+
+
+def assert_same_bytes(call, got, want):
+    """NaNs too must have the same bits."""
+    got, want = (jax.tree.leaves(by_name(call.entry, results)) for results in (got, want))
+    assert_same(
+        *(tuple(np.frombuffer(a.tobytes(), np.uint8) for a in side) for side in (got, want))
+    )
 
 
 def assert_as_bare(call, got, rows=None):

@@ -82,7 +82,7 @@ import os, sys, jax, chex
 before = dict(os.environ), dict(jax.config.values)
 import jax_ascend
 assert before == (dict(os.environ), dict(jax.config.values))
-assert not {"torch", "matplotlib", "tokenizers", "jax_ascend.llm"} & set(sys.modules)
+assert not {"torch", "llvmlite", "matplotlib", "tokenizers", "jax_ascend.llm"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 3)  # This fails once a back end has started.
 print(jax.device_count())
 """

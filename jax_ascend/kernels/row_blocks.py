@@ -52,7 +52,7 @@ def _map(
     where: jax.Array | None,
 ) -> Any:
     if inspect.ismethod(kernel):  # Methods of equal objects are not equal themselves.
-        kernel, per_row = kernel.__func__, (kernel.__self__, *per_row)
+        per_row, kernel = (kernel.__self__, *per_row), kernel.__func__
     leaves, structure = jax.tree.flatten((per_row, shared, variation.current()))
     arrays = [jnp.asarray(leaf) for leaf in leaves if _is_array(leaf)]
     mapped = sum(map(_is_array, jax.tree.leaves(per_row)))

@@ -9,6 +9,8 @@ import warnings
 
 import jax
 
+from jax_ascend.core.errors import UserValueError
+
 SWITCH = "JAX_ASCEND_KERNELS"
 NATIVE, PLAIN = "native", "plain"
 _SYSTEMS, _MACHINES = ("linux", "darwin"), ("x86_64", "aarch64", "arm64")
@@ -27,7 +29,7 @@ def processor() -> str:
 def _from_environment() -> str:
     value = os.getenv(SWITCH) or NATIVE
     if value not in (NATIVE, PLAIN):
-        raise ValueError(f"{SWITCH} is {value!r}, but must be {NATIVE} or {PLAIN}.")
+        raise UserValueError(f"{SWITCH} is {value!r}, but must be {NATIVE} or {PLAIN}.")
     return value
 
 

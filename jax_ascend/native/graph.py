@@ -71,15 +71,16 @@ def trace(kernel: Callable[..., Any], types: tuple[Type, ...]) -> Graph:
         traced, returned = jax.make_jaxpr(lambda *row: kernel(*row), return_shape=True)(
             *(jax.ShapeDtypeStruct(*each) for each in types)
         )
-    jaxpr = traced.jaxpr
+    jaxpr: Any = traced.jaxpr
     if jaxpr.constvars:
         raise TypeError(f"{kernel} closes over an array. Pass it as an argument.")
     inputs = tuple(Node("input", each, params={"index": i}) for i, each in enumerate(types))
     nodes = dict(zip(jaxpr.invars, inputs, strict=True))
 
     def node_of(atom: Any) -> Node:
+        dtype = atom.aval.dtype
         if isinstance(atom, Literal):
-            return _constant(atom.val, atom.aval.dtype)
+            return _constant(atom.val, dtype)
         return nodes[atom]
 
     for equation in jaxpr.eqns:

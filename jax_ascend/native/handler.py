@@ -37,7 +37,7 @@ class Nest(NamedTuple):
     Attributes:
       input_ranks: for each input, how many of its first axes have sizes that the code reads.
       result_ranks: the same for each result.
-      count: writes the code that counts the units, given the buffers.
+      units: writes the code that counts them, given the buffers.
       write: writes the loops, given the buffers, a thread's scratch, and a first and an end unit.
       claim: how many units a thread takes at a time.
       scratch_bytes: for each thread.
@@ -45,7 +45,7 @@ class Nest(NamedTuple):
 
     input_ranks: tuple[int, ...]
     result_ranks: tuple[int, ...]
-    count: Callable[[Code, Sequence[Buffer]], Value]
+    units: Callable[[Code, Sequence[Buffer]], Value]
     write: Callable[..., None]
     claim: int
     scratch_bytes: int
@@ -114,7 +114,7 @@ def _write_handler(code: Code, nest: Nest, worker: ir.Function) -> None:
     *results, (job, (most_threads,)) = buffers("rets", (*nest.result_ranks, 1))
     arrays = [*buffers("args", nest.input_ranks), *results]
     api = _member(code, frame, "CallFrame.api")
-    words = [WORD(0), nest.count(code, arrays), WORD(0), WORD(1), api, _NULL]
+    words = [WORD(0), nest.units(code, arrays), WORD(0), WORD(1), api, _NULL]
     words += [word for data, sizes in arrays for word in (data, *sizes)]
     for index, word in enumerate(words):
         code.store(word, code.at(job, 8 * index))

@@ -67,7 +67,7 @@ def emit(code: Code, node: Node, *operands: Value) -> Value:
         return _shift(code, _SHIFTS[op], source, *operands)
     if op in _COMPARISONS and kind:
         on_floats = code.fcmp_unordered if op == "ne" else code.fcmp_ordered
-        compare = {"i": code.icmp_signed, "f": on_floats}.get(kind, code.icmp_unsigned)
+        compare: Any = {"i": code.icmp_signed, "f": on_floats}.get(kind, code.icmp_unsigned)
         return compare(_COMPARISONS[op], *operands)
     if method := _METHODS.get(op, {}).get(kind):
         return getattr(code, method)(*operands)

@@ -162,7 +162,8 @@ def _lower(context: mlir.LoweringRuleContext, *operands: Any, row_map: RowMap) -
 def _lower_for_cpu(context: mlir.LoweringRuleContext, *operands: Any, row_map: RowMap) -> Any:
     """XLA would gather a sharded operand of a foreign call, and an export cannot hold one."""
     is_wanted = row_map.processor != choice.PLAIN and not is_for_export(context)
-    has_data = all(aval.size != 0 for aval in (*context.avals_in, *context.avals_out))
+    types: list[Any] = [*context.avals_in, *context.avals_out]
+    has_data = all(each.size != 0 for each in types)
     if is_wanted and has_data and is_on_one_device(context) and choice.is_available():
         return mlir.lower_fun(_in_machine_code)(context, *operands, row_map=row_map)
     return _lower(context, *operands, row_map=row_map)

@@ -55,7 +55,13 @@ class SumOfSquares:
 
 def accumulator(code: Code, reduction: Node) -> Extreme | SumOfSquares:
     """`add` takes up to `LANES` elements, and `total` gives a vector of one lane."""
-    return SumOfSquares(code) if reduction.op == "sum_of_squares" else Extreme(code, reduction)
+    if reduction.op == "sum_of_squares":
+        return SumOfSquares(code)
+    if reduction.dtype.kind not in "iu":
+        raise NotImplementedError(
+            f"A row kernel cannot hold `{reduction.op}` of {reduction.dtype}."
+        )
+    return Extreme(code, reduction)
 
 
 def _padded(code: Code, vector: Value, identity: Value) -> Value:

@@ -1,10 +1,8 @@
 """Single IEEE operations, each rounded once to nearest even, with subnormals, on every platform.
 
-They work in float32, or in float64 if an operand has that type. Where a function takes `flushes`,
-that makes subnormal operands and results count as zero, as they do in ascend950's divider.
+They widen their operands to float32, or to float64 if one has that type. With `flushes`, subnormal
+operands and results count as zero, as they do in ascend950's divider.
 """
-
-import functools
 
 import jax
 import jax.numpy as jnp
@@ -109,11 +107,12 @@ def clip(x: jax.Array, lowest: float, highest: float) -> jax.Array:
 
 def scale_and_shift(x: jax.Array, factor: jax.Array | None, term: jax.Array | None) -> jax.Array:
     """`(x * factor) + term` in float32. An absent term is skipped, so that -0 survives."""
-    x = widen(x) if factor is None else multiply(widen(x), widen(factor))
-    return x if term is None else add(x, widen(term))
+    x = widen(x) if factor is None else multiply(x, factor)
+    return x if term is None else add(x, term)
 
 
 def _floats(*operands: ArrayLike) -> list[jax.Array]:
     is_double = any(isinstance(x, jax.Array) and x.dtype == jnp.float64 for x in operands)
-    convert = functools.partial(jnp.asarray, dtype=jnp.float64 if is_double else jnp.float32)
-    return list(map(convert, operands))
+    if is_double:
+        return [jnp.asarray(x, jnp.float64) for x in operands]
+    return [widen(x) if isinstance(x, jax.Array) else jnp.asarray(x, jnp.float32) for x in operands]

@@ -1,12 +1,14 @@
+import itertools
 import json
 import socket
 import subprocess
 from pathlib import Path
 
 import pytest
-from catalogued import SMALL, case, has_turn
+from catalogued import SMALL, case
 from support import finish, start_python
 
+from validation.catalogue import entries
 from validation.catalogue.entry import Rows
 
 HERE = Path(__file__).parent
@@ -16,11 +18,13 @@ UNEVEN = ("auto", 192, 3)  # 64 cores take 3 rows each, so their blocks do not d
 
 
 def sharded_samples():
+    """By default, an operator's main sample meets `shard_map` and one kind of mesh axis."""
+    turns = dict(zip(entries(), itertools.cycle([AUTO, EXPLICIT])))
     for name, call in SMALL.items():
         # Inside `shard_map` an operator sees one shard, and cannot know of the other rows.
         ways = [AUTO, EXPLICIT, UNEVEN, *[MANUAL] * (call.sample.rows == Rows.INDEPENDENT)]
         for way in ways:
-            is_quick = way != UNEVEN and has_turn(name, way[0])
+            is_quick = name in turns and way in (MANUAL, turns[name])
             yield case(name, way, id="-".join(map(str, [name, *way])), slow=not is_quick)
 
 

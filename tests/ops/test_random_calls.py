@@ -7,7 +7,6 @@ import hypothesis
 import jax
 import numpy as np
 import pytest
-from catalogued import has_turn
 
 import jax_ascend as ja
 from validation.catalogue import entries
@@ -93,9 +92,8 @@ def survey(entry, count):
 @pytest.mark.parametrize("name", entries())
 def test_a_few_random_calls(name):
     call = survey(entries()[name], 40)[-1]
-    if has_turn(name, "random"):
-        print(call)
-        check_planned(entries()[name], call)
+    print(call)
+    check_planned(entries()[name], call)
 
 
 @pytest.mark.slow

@@ -30,7 +30,7 @@ def assert_lowers_for_accelerators(traced):
     assert "custom_call" not in text
 
 
-@pytest.mark.parametrize("name", sample_names("vmap"))
+@pytest.mark.parametrize("name", sample_names())
 def test_vmap_inside_scan_with_x64_on(name):
     call = SMALL[name]
     flipped = jax.tree.map(lambda a: a[::-1], call.rows)
@@ -55,7 +55,7 @@ def test_many_rows_lower_for_accelerators(name):
     assert_lowers_for_accelerators(jax.jit(TALL[name]).trace(*TALL[name].shapes))
 
 
-@pytest.mark.parametrize("name", sample_names("export"))
+@pytest.mark.parametrize("name", sample_names())
 def test_one_export_serves_every_platform(name):
     call = SMALL[name]
     export = jax.export.export(jax.jit(call), platforms=("cpu", "cuda", "tpu"))
@@ -63,7 +63,7 @@ def test_one_export_serves_every_platform(name):
 
 
 @pytest.mark.parametrize("platform", ["cuda", case("tpu", id="tpu", slow=True)])
-@pytest.mark.parametrize("name", sample_names("accelerator"))
+@pytest.mark.parametrize("name", sample_names())
 def test_the_arithmetic_for_accelerators_gives_the_same_bytes(name, platform, monkeypatch):
     call, branches_taken = TALL[name], []
 
@@ -81,7 +81,7 @@ def test_the_arithmetic_for_accelerators_gives_the_same_bytes(name, platform, mo
         assert_as_bare(call, got)
 
 
-@pytest.mark.parametrize("name", sample_names("constants"))
+@pytest.mark.parametrize("name", sample_names())
 def test_weights_that_are_constants_are_not_folded_into_other_steps(name):
     call = TALL[name]
     assert_as_bare(call, jax.jit(lambda rows: call(rows, call.shared))(call.rows))

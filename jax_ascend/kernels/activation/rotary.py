@@ -62,15 +62,12 @@ class Rotation:
         dtype = jnp.dtype(self.dtype)
 
         def term(values: jax.Array, table: jax.Array) -> jax.Array:
-            values, factors = exact.widen(values), exact.widen(table)
             if self.is_fused:
-                is_rounded = table.dtype == dtype
-                return exact.multiply(
-                    values, factors if is_rounded else exact.round_to(factors, dtype)
-                )
+                rounded = table if table.dtype == dtype else exact.narrow(exact.widen(table), dtype)
+                return exact.multiply(values, rounded)
             # Each product has the promoted type of its own two factors.
             own = direct.dtype if table.dtype == direct.dtype else dtype
-            return exact.round_to(exact.multiply(values, factors), own)
+            return exact.round_to(exact.multiply(values, table), own)
 
         return exact.narrow(exact.add(term(direct, cos), term(turned, sin)), dtype)
 

@@ -90,8 +90,8 @@ def _addcdiv(*operands: jax.Array, dtype: str, out: str, flushes: bool) -> jax.A
     if dtype == "float64":
         result = exact.add(exact.multiply(exact.divide(top, bottom), value), x)
     else:
-        quotient = exact.divide(exact.widen(top), exact.widen(bottom), flushes)
-        result = exact.fused_multiply_add(quotient, exact.widen(value), exact.widen(x))
+        quotient = exact.divide(top, bottom, flushes)
+        result = exact.fused_multiply_add(quotient, value, x)
     return cast(exact.narrow(result, jnp.dtype(dtype)), out)
 
 

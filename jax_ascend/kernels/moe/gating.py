@@ -38,12 +38,13 @@ def weights(
 ) -> jax.Array:
     """`picked * factor`, which with an `epsilon` is first divided by `sum(picked) + epsilon`."""
     total = None if epsilon is None else _pairwise_sum(picked)
-    options = {"epsilon": epsilon, "factor": factor, "dtype": dtype, "flushes": flushes}
-    return map_rows(_weights, None, picked, total, **options)
+    return map_rows(
+        _weights, None, picked, total, epsilon=epsilon, factor=factor, dtype=dtype, flushes=flushes
+    )
 
 
 def _shifted_powers(x: jax.Array, *, flushes: bool) -> jax.Array:
-    return exponential.exp(exact.subtract(exact.widen(x), extremes(x)[0]), flushes)
+    return exponential.exp(exact.subtract(x, extremes(x)[0]), flushes)
 
 
 def _shares(x: jax.Array, total: jax.Array, *, by_reciprocal: bool, flushes: bool) -> jax.Array:

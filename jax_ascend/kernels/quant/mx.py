@@ -37,7 +37,7 @@ class MxQuantizer:
         return self.encode(row, multipliers), padded_to_even(codes)
 
     def encode(self, x: jax.Array, multipliers: jax.Array) -> jax.Array:
-        scaled = exact.multiply(exact.widen(x), multipliers)
+        scaled = exact.multiply(x, multipliers)
         if x.dtype == jnp.bfloat16 and (self.round_mode == "floor" or variation.skips_last_cast()):
             scaled = exact.round_to(scaled, x.dtype)  # Only an underflow changes, and only this.
         return packing.cast(scaled, self.dtype, self.round_mode)
@@ -73,7 +73,7 @@ def _scale_of_block(peak: jax.Array, *, rule: ScaleRule) -> tuple[jax.Array, jax
 def _encode_across_blocks(
     x: jax.Array, multipliers: jax.Array, block: jax.Array, *, quantizer: MxQuantizer
 ) -> jax.Array:
-    return quantizer.encode(x, exact.widen(row_of(multipliers, block)))
+    return quantizer.encode(x, row_of(multipliers, block))
 
 
 def dequantize(row: jax.Array, codes: jax.Array, *, source: str, target: str) -> jax.Array:

@@ -120,11 +120,11 @@ class PeakScaling(Scaling):
 
     def encode(self, x: jax.Array, factors: Factors) -> jax.Array:
         if self.codes != "x / scale":
-            scaled = exact.multiply(exact.widen(x), factors.step)
+            scaled = exact.multiply(x, factors.step)
         elif self.flushes:  # A subnormal quotient has the code of zero, flushed or not.
-            scaled = exact.divide(exact.widen(exact.flush(x)), exact.flush(factors.step))
+            scaled = exact.divide(exact.flush(x), exact.flush(factors.step))
         else:
-            scaled = exact.divide(exact.widen(x), factors.step)
+            scaled = exact.divide(x, factors.step)
         return self._cast(exact.round_to(scaled, jnp.float16) if self.through_float16 else scaled)
 
     def _divide(self, a: jax.Array | float, b: jax.Array | float) -> jax.Array:
@@ -144,7 +144,7 @@ class DividingRange(Scaling):
         return Factors(scale, scale, offset)
 
     def encode(self, x: jax.Array, factors: Factors) -> jax.Array:
-        scaled = exact.divide(exact.widen(x), factors.step, flushes=True)
+        scaled = exact.divide(x, factors.step, flushes=True)
         return packing.cast(exact.scale_and_shift(scaled, None, factors.offset), self.target.dtype)
 
 
@@ -191,7 +191,7 @@ class HalfPrecision(Scaling):
         def half(x: jax.Array) -> jax.Array:
             return exact.round_to(exact.clip(x, -_FLOAT16_MAX, _FLOAT16_MAX), jnp.float16)
 
-        scaled = half(exact.multiply(exact.widen(x), half(factors.step)))
+        scaled = half(exact.multiply(x, half(factors.step)))
         if factors.offset is not None:
             scaled = half(exact.add(scaled, half(factors.offset)))
         return packing.cast(scaled, "int8", "round")

@@ -22,7 +22,7 @@ class GivenScales:
         self, x: jax.Array, scale: jax.Array | None, zero_point: jax.Array | None
     ) -> jax.Array:
         if self.divides and scale is not None:
-            x, scale = exact.divide(exact.widen(x), exact.widen(scale), self.flushes), None
+            x, scale = exact.divide(x, scale, self.flushes), None
         return packing.cast(exact.scale_and_shift(x, scale, zero_point), self.dtype)
 
 
