@@ -27,6 +27,10 @@ docs: $(VENV)/.has-docs
 check-all: $(VENV)/.has-dev $(NEWEST_VENV)/.has-test $(GPU_VENV)/.has-gpu-count
 	$(BIN)/python $(PYTEST) -m slow
 	$(NEWEST_VENV)/bin/python $(PYTEST)
+ifeq ($(shell uname -m),x86_64)
+	$(BIN)/python $(PYTEST) --processor x86-64
+	$(BIN)/python $(PYTEST) --processor x86-64-v3
+endif
 	$(BIN)/python -m validation.docs.run_notebooks
 	$(BIN)/python -m validation.suites.real_tensors
 	$(BIN)/python -m validation.suites.planted_faults

@@ -49,7 +49,6 @@ def test_recording_one_section_keeps_the_others(tmp_path):
 
 
 def test_the_page_has_a_row_for_each_version():
-    empty = "<!-- setting -->\n<!-- end -->\n<!-- sections -->\n<!-- end -->\n"
+    empty = "<!-- setting -->\n<!-- end -->\n<!-- headline -->\n<!-- end -->\n"
     text = page.filled(empty, {"0.1": recorded(2.0), "0.2": recorded(3.0)})
-    assert text.count("\n## ") == 1
     assert "|MXFP8|0.1|1.00|2.00|\n|MXFP8|0.2|1.00|3.00|" in text.replace(" ", "")

@@ -68,7 +68,8 @@ def test_a_sample_keeps_to_its_buffers_and_gives_the_same_bytes(name, driver):
 
 
 @pytest.mark.parametrize(
-    "width", [case(width, id=str(width), slow=width not in (2, 34, 62)) for width in range(2, 68, 2)]
+    "width",
+    [case(width, id=str(width), slow=width not in (2, 34, 62)) for width in range(2, 68, 2)],
 )
 def test_every_tail_of_a_packing_kernel(width, host):
     x = planted((5, width), F16)

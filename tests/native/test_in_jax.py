@@ -87,19 +87,19 @@ def test_many_python_threads_compile_and_call_at_once():
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_both_sides_of_a_fork_go_on_working():
-    # XLA's threads are gone in the child, so its programs must run on the caller's.
+    # XLA's threads are gone in the child, so it can neither compile nor copy a large array.
     run(
         """
 import os, signal
-check(x)
+on_device = jax.device_put(x)
+want = jax.device_get(ja.dynamic_quant(on_device))
 if (child := os.fork()) == 0:
-    signal.alarm(60)
-    check(x)
+    signal.alarm(30)
+    assert_same(ja.dynamic_quant(on_device), want)
     os._exit(0)
 check(x[:, :64])
 assert os.waitpid(child, 0)[1] == 0
 """,
-        JAX_CPU_ENABLE_ASYNC_DISPATCH="0",
     )
 
 

@@ -33,6 +33,9 @@ def main() -> None:
         path, records = DOCS / "performance.md", record.load()
         path.write_text(page.filled(path.read_text("utf-8"), records), "utf-8")
         page.draw(records, path.with_suffix(".png"))
+    elif options.show:
+        for name, section in chosen.items():
+            print(page.explained(section, page.side_by_side(name, record.load())))
     elif options.quick:
         found = [line for item in chosen.items() for line in _regressions(*item, settings)]
         if found:
@@ -54,6 +57,7 @@ def _parse(names: list[str]) -> argparse.Namespace:
     add("--rounds", type=int, default=11)
     add_mode("--quick", action="store_true", help="fail if a ratio is far worse than its record")
     add_mode("--record", action="store_true", help="save the figures for this version of JAX")
+    add_mode("--show", action="store_true", help="print the saved figures, and measure nothing")
     add_mode("--page", action="store_true", help="write docs/performance.md from the records")
     add("--worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -89,7 +93,7 @@ def _measure(name: str, section: Section, settings: Settings) -> list[Row]:
     root = Path(__file__).parents[2]
     output = subprocess.check_output(command, env=environment, cwd=root, text=True)
     rows: list[Row] = json.loads(output.splitlines()[-1])
-    print(f"{name}\n\n{page.markdown(rows)}\n", flush=True)
+    print(page.explained(section, rows), flush=True)
     return rows
 
 

@@ -34,11 +34,8 @@ def measure(settings: Settings) -> list[Row]:
 SECTION = Section(
     "The quantisers",
     """\
-![Each job's time beside its peers and the floor](performance.png)
-
 Milliseconds. The floor reads and writes the same bytes and does no arithmetic. The torch columns
-run plain torch code for the same job, without Ascend's rules for NaN and subnormals. The gain on
-compiled torch holds only for this processor: it is much closer with AVX-512 than with AVX2.""",
+run plain torch code for the same job, without Ascend's rules for NaN and subnormals.""",
     measure,
     position=10,
     guarded=(OVER_FLOOR,),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jax_ascend.core.display import table
 from validation.benchmark.record import Record
-from validation.benchmark.section import FLOOR, OURS, Row, label, sections
+from validation.benchmark.section import FLOOR, OURS, Row, Section, label
 from validation.docs.markdown import fill
 
 _RATIOS = ("× floor", "gain", "% of")
@@ -20,14 +20,13 @@ def markdown(rows: Sequence[Row]) -> str:
 
 
 def filled(page: str, records: Mapping[str, Record]) -> str:
-    """`page` with the setting and every section that has a record."""
-    parts = [
-        f"## {section.title}\n\n{section.text}\n\n{markdown(rows)}"
-        for name, section in sections().items()
-        if (rows := _side_by_side(name, records))
-    ]
+    """`page` with the setting and the headline table."""
     setting = "\n".join(f"- {record.setting}" for record in records.values())
-    return fill(page, {"setting": setting, "sections": "\n\n".join(parts)})
+    return fill(page, {"setting": setting, "headline": markdown(side_by_side("headline", records))})
+
+
+def explained(section: Section, rows: Sequence[Row]) -> str:
+    return f"## {section.title}\n\n{section.text}\n\n{markdown(rows)}\n"
 
 
 def draw(records: Mapping[str, Record], path: Path) -> None:
@@ -35,7 +34,7 @@ def draw(records: Mapping[str, Record], path: Path) -> None:
     from matplotlib.figure import Figure
 
     jobs: dict[str, dict[str, dict[str, float]]] = {}  # By job, contender and version.
-    for row in _side_by_side("headline", records):
+    for row in side_by_side("headline", records):
         for column, ms in row.items():
             if isinstance(ms, float) and not column.startswith(_RATIOS):
                 jobs.setdefault(str(row["job"]), {}).setdefault(column, {})[str(row["JAX"])] = ms
@@ -64,7 +63,7 @@ def draw(records: Mapping[str, Record], path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def _side_by_side(name: str, records: Mapping[str, Record]) -> list[Row]:
+def side_by_side(name: str, records: Mapping[str, Record]) -> list[Row]:
     """A section's rows with their version of JAX, and those of one job next to each other."""
     by_label: dict[str, list[Row]] = {}
     for version, record in records.items():

@@ -1,4 +1,4 @@
-"""A section is one table of the performance page, and the code that measures it."""
+"""A section is one table of the benchmark, and the code that measures it."""
 
 import dataclasses
 import importlib
@@ -35,10 +35,10 @@ class Section:
     A full run of all sections should take under ten minutes, and a quick one under two.
 
     Attributes:
-      title: the heading on the page.
+      title: the heading.
       text: Markdown that stands before the table. It should quote no measured figure.
       measure: returns the rows. It must work without torch.
-      position: where it comes on the page, lowest first.
+      position: where it comes in the output, lowest first.
       guarded: columns that hold our time over a baseline's, where the baseline needs only JAX.
         The quick mode fails if one is far above its record, and skips sections that have none.
       keeps_pages: whether glibc is told to keep freed pages.
@@ -53,7 +53,7 @@ class Section:
 
 
 def sections() -> dict[str, Section]:
-    """Every section, in the order of the page."""
+    """Every section, in the order of the output."""
     names = [module.name for module in pkgutil.iter_modules(benchmark.__path__)]
     modules = {
         name: importlib.import_module(f"{benchmark.__name__}.{name}")

@@ -44,7 +44,7 @@ class Build(NamedTuple):
 
 def compile_cold(function: Callable[..., Any], *args: jax.Array) -> Build:
     """Traces and compiles from empty caches."""
-    jax.clear_caches()
+    jax.clear_caches()  # Machine code is kept, so only a new kernel pays for it.
     start = time.perf_counter()
     compiled = jax.jit(function).lower(*args).compile()
     seconds, memory = time.perf_counter() - start, compiled.memory_analysis()

@@ -10,7 +10,7 @@ from validation.benchmark.section import FLOOR, OVER_FLOOR, Row, Section, Settin
 from validation.benchmark.timing import compile_cold, jitted, race
 
 # Each stands for a loop that no other section times.
-_QUICK = ("int4", "e4m3", "MoE", "perchannel", "axis 0", "dequantise FP8")
+_QUICK = ("int4", "e4m3", "MoE", "perchannel", "axis 0", "dequantise FP4")
 
 
 def _families(settings: Settings) -> dict[str, dict[str, Job]]:
@@ -39,16 +39,11 @@ def _families(settings: Settings) -> dict[str, dict[str, Job]]:
             "axis 0": (partial(mxfp8, axis=0), x),
             "blocks of 128": (partial(mxfp8, block_size=128), x),
             **{name: (mxfp8, array) for name, array in odd.items()},
-            "dequantise FP8": (ja.anti_mx_quant, *mxfp8(x)),
             "dequantise FP4": (partial(ja.anti_mx_quant, src_type="e2m1"), *mx(x)),
         },
         "norm": {
-            "alone": (ja.rms_norm, x, gamma),
-            "after an add": (ja.add_rms_norm, x, other, gamma),
-            "int8 codes": (ja.add_rms_norm_dynamic_quant, x, other, gamma),
             "MXFP8, float16": (fused8, half, -half[::-1], half[0]),
             "MXFP8, beta": (lambda a, b, g, c: fused8(a, b, g, beta=c), x, other, gamma, x[0]),
-            "MXFP8, no add": (partial(ja.rms_norm_dynamic_mx_quant, dst_type="e4m3"), x, gamma),
             **{f"MXFP8, {name}": (fused8, a, -a[::-1], a[0]) for name, a in odd.items()},
         },
     }

@@ -142,12 +142,14 @@ _MX_LIMITS = [
 
 
 def _dequant_samples(rows: int, width: int) -> list[Sample]:
+    columns = min(4 * width, 7168)  # A2 limits the width of a row in a group.
+
     def sample(name: str, **options: Any) -> Sample:
-        scales = {"weight_scale": f32(3, 4 * width), "activation_scale": f32(rows, 1)}
-        call = {"x": i32(rows, 4 * width), **scales, "group_index": _sizes(rows), **options}
+        scales = {"weight_scale": f32(3, columns), "activation_scale": f32(rows, 1)}
+        call = {"x": i32(rows, columns), **scales, "group_index": _sizes(rows), **options}
         return Sample(name, **call, rows=Rows.NUMBERED, slow=bool(name))
 
-    given = {"quant_scale": f32(3), "quant_offset": f32(3), "bias": i32(3, 4 * width)}
+    given = {"quant_scale": f32(3), "quant_offset": f32(3), "bias": i32(3, columns)}
     return [
         sample("", quant_mode=1, activate_left=True),
         sample("static", **given, swiglu_mode=2, soc=A2),
