@@ -5,6 +5,8 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
+from jax_ascend.core.errors import UserValueError
+
 _PATTERNS_SHOWN = 8
 _IN_LAYER = re.compile(r"model\.layers\.(\d+)\.(.*)")
 
@@ -24,7 +26,7 @@ class Problem:
     layers: tuple[str, ...] = ()
 
 
-class Unstartable(ValueError):
+class Unstartable(UserValueError):
     """A config.json that describes no model that can be built, here or in a server."""
 
     def __init__(self, reason: str, way_out: str) -> None:

@@ -30,6 +30,15 @@ MIXTURE = {
     "moe_intermediate_size": 64,
     "norm_topk_prob": True,
 }
+# The sizes of DeepSeek-V3, with no experts.
+LATENT = {
+    "model_type": "deepseek_v3",
+    "q_lora_rank": None,
+    "kv_lora_rank": 32,
+    "qk_nope_head_dim": 24,
+    "qk_rope_head_dim": 8,
+    "v_head_dim": 16,
+}
 # One token for each character, with ids all over the vocabulary.
 IDS = {character: 49 * index for index, character in enumerate(string.printable)}
 
@@ -41,9 +50,10 @@ def write_config(folder, **changes):
 
 
 def write_checkpoint(folder, dtype=ml_dtypes.bfloat16, **changes):
-    """A Qwen2 or Qwen3-MoE model with no tokenizer. Returns its tensors."""
+    """A Qwen2, Qwen3-MoE or `LATENT` model with no tokenizer. Returns its tensors."""
     settings = write_config(folder, **changes)
     width, is_qwen2 = settings["hidden_size"], settings["model_type"] == "qwen2"
+    is_latent = settings["model_type"] == LATENT["model_type"]
     rng = np.random.default_rng(0)
     tensors = {
         "model.embed_tokens.weight": rng.normal(0, 0.3, (settings["vocab_size"], width)),
@@ -52,6 +62,20 @@ def write_checkpoint(folder, dtype=ml_dtypes.bfloat16, **changes):
 
     def add_linear(name, outputs, inputs):
         tensors[f"{name}.weight"] = rng.normal(0, 0.2, (outputs, inputs))
+
+    def add_grouped_queries(prefix):
+        for name, outputs in (("q", width), ("k", width // 2), ("v", width // 2)):
+            add_linear(f"{prefix}.{name}_proj", outputs, width)
+            if is_qwen2:
+                tensors[f"{prefix}.{name}_proj.bias"] = rng.normal(0, 0.2, outputs)
+            elif name != "v":
+                tensors[f"{prefix}.{name}_norm.weight"] = rng.normal(1, 0.1, width // 4)
+
+    def add_latent(prefix):
+        add_linear(f"{prefix}.q_proj", 4 * (24 + 8), width)
+        add_linear(f"{prefix}.kv_a_proj_with_mqa", 32 + 8, width)
+        add_linear(f"{prefix}.kv_b_proj", 4 * (24 + 16), 32)
+        tensors[f"{prefix}.kv_a_layernorm.weight"] = rng.normal(1, 0.1, 32)
 
     def add_mlp(name, inner):
         add_linear(f"{name}.gate_proj", inner, width)
@@ -62,14 +86,9 @@ def write_checkpoint(folder, dtype=ml_dtypes.bfloat16, **changes):
         prefix = f"model.layers.{layer}"
         for norm in ("input_layernorm", "post_attention_layernorm"):
             tensors[f"{prefix}.{norm}.weight"] = rng.normal(1, 0.1, width)
-        for name, outputs in (("q", width), ("k", width // 2), ("v", width // 2)):
-            add_linear(f"{prefix}.self_attn.{name}_proj", outputs, width)
-            if is_qwen2:
-                tensors[f"{prefix}.self_attn.{name}_proj.bias"] = rng.normal(0, 0.2, outputs)
-            elif name != "v":
-                tensors[f"{prefix}.self_attn.{name}_norm.weight"] = rng.normal(1, 0.1, width // 4)
+        (add_latent if is_latent else add_grouped_queries)(f"{prefix}.self_attn")
         add_linear(f"{prefix}.self_attn.o_proj", width, width)
-        if is_qwen2 or layer in settings["mlp_only_layers"]:
+        if is_qwen2 or is_latent or layer in settings["mlp_only_layers"]:
             add_mlp(f"{prefix}.mlp", settings["intermediate_size"])
         else:
             add_linear(f"{prefix}.mlp.gate", settings["num_experts"], width)

@@ -4,7 +4,7 @@ import dataclasses
 from typing import NoReturn
 
 import jax_ascend as ja
-from jax_ascend.core.errors import UnimplementedError, UserValueError
+from jax_ascend.core.errors import UnimplementedError, UserError, UserValueError
 from jax_ascend.llm.checkpoint.layouts import DENSE_W4A8, Layout, Unreadable
 from jax_ascend.llm.checkpoint.refused_steps import Refused, refused_steps
 from jax_ascend.llm.checkpoint.storage_plan import UNLABELLED, StoragePlan, is_for_experts
@@ -35,7 +35,7 @@ def fit_plan(plan: StoragePlan, soc: str, is_stored: bool) -> StoragePlan:
         elif scheme.quantises:
             try:
                 scheme = (fit_experts if of_experts else fit)(scheme, soc)
-            except ValueError as error:
+            except UserValueError as error:
                 _refuse(_lacking(layout, of_experts, soc, is_stored), error)
         return dataclasses.replace(layout, scheme=scheme)
 
@@ -94,7 +94,7 @@ def _lacking(layout: Layout, of_experts: bool, soc: str, is_stored: bool) -> str
     return f"{soc} lacks the scheme {layout.scheme.name} for {layers}. Choose another{skipping}"
 
 
-def _refuse(summary: str, error: ValueError | NotImplementedError) -> NoReturn:
+def _refuse(summary: str, error: UserError) -> NoReturn:
     """Puts what a refusal means for the model in front of the operator's own words."""
     message = f"{summary}.\n{str(error).splitlines()[-1]}"
     if isinstance(error, ja.AclnnError):

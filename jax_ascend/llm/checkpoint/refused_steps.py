@@ -1,4 +1,4 @@
-"""Which steps of a model a chip refuses, found by tracing its layers on shapes alone."""
+"""Which steps of a model a chip refuses, found by tracing `forward` on shapes alone."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -8,13 +8,20 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-import jax_ascend as ja
 from jax_ascend.calling.call import shapes_only
+from jax_ascend.core.errors import UserError
 from jax_ascend.llm.checkpoint.storage_plan import Part, Parts, StoragePlan
+from jax_ascend.llm.model.attention import Heads, Positions
+from jax_ascend.llm.model.cache import Cache
 from jax_ascend.llm.model.config import EXPERT_MLP, ROUTER, Config, Projection, in_layer
+from jax_ascend.llm.model.decoder import Readings, State, Step, forward
 from jax_ascend.llm.model.layer import Layer, Norm, Pair
 from jax_ascend.llm.model.stacked_weights import Apart
 from jax_ascend.nn.routing import Routing
+
+# How the projections of a layer's attention, or of its MLP, are stored.
+_Block = tuple[tuple[str, Parts], ...]
+_Errors = dict[str, UserError]  # By step.
 
 
 class Refused(NamedTuple):
@@ -22,24 +29,19 @@ class Refused(NamedTuple):
 
     key: str | None
     layers: list[str]
-    error: ValueError | NotImplementedError
+    error: UserError
 
 
 def refused_steps(plan: StoragePlan, soc: str, token_counts: tuple[int, ...]) -> list[Refused]:
     """Each step is reported for the first count at which it fails. The schemes are settled."""
-    alike: dict[tuple[tuple[str, Parts], ...], list[int]] = {}
-    attention = plan.config.attention_projections()
-    for depth, parts in enumerate(plan.parts):
-        for is_attention in (True, False):
-            block = tuple(item for item in parts.items() if (item[0] in attention) == is_attention)
-            alike.setdefault(block, []).append(depth)
+    decoder = _ShapeDecoder(plan, soc)
+    with shapes_only(True):
+        for count in token_counts:
+            ids = jax.ShapeDtypeStruct((count,), jnp.int32)
+            jax.eval_shape(functools.partial(forward, decoder), ids, ids)
     found = []
-    for kind, depths in alike.items():
-        layer = _ShapeLayer(plan.config, plan.dtype, dict(kind))
-        with ja.use_soc(soc), shapes_only(True):
-            for tokens in token_counts:
-                jax.eval_shape(functools.partial(layer.run, tokens))
-        for step, error in layer.errors.items():
+    for block, depths in decoder.depths.items():
+        for step, error in decoder.errors[block].items():
             key = step if step in plan.config.projections else None
             names = [name for depth in depths for name in _names(plan.config, depth, step)]
             found.append(Refused(key, names, error))
@@ -75,21 +77,49 @@ def _blanks(shapes: Any) -> Any:
     return jax.tree.map(lambda leaf: lax.empty(leaf.shape, leaf.dtype), shapes)
 
 
+class _ShapeDecoder:
+    """A model without values. Of the blocks that are stored alike, one stands for all."""
+
+    def __init__(self, plan: StoragePlan, soc: str) -> None:
+        self.soc, self._plan = soc, plan
+        self.depths: dict[_Block, list[int]] = {}
+        self._layers: list[tuple[_Block, _Block]] = []
+        keys = plan.config.attention_projections()
+        for depth, parts in enumerate(plan.parts):
+            attention = tuple(item for item in parts.items() if item[0] in keys)
+            mlp = tuple(item for item in parts.items() if item[0] not in keys)
+            if not (attention in self.depths and mlp in self.depths):
+                self._layers.append((attention, mlp))
+            for block in (attention, mlp):
+                self.depths.setdefault(block, []).append(depth)
+        self.errors: dict[_Block, _Errors] = {block: {} for block in self.depths}
+
+    def embed(self, tokens: jax.Array) -> jax.Array:
+        return lax.empty((len(tokens), self._plan.config.width), self._plan.dtype)
+
+    def through_layers(self, step: Step, state: State) -> tuple[State, Readings]:
+        for attention, mlp in self._layers:
+            errors = self.errors[attention], self.errors[mlp]
+            step(_ShapeLayer(self._plan, dict(attention + mlp), *errors), state)
+        return state, {}
+
+    def final_norm(self, hidden: jax.Array, residual: jax.Array) -> jax.Array:
+        """It is the same call as the layers' own norms, which have been tried."""
+        return hidden
+
+
 class _ShapeLayer(Layer):
-    """One block of a layer. It notes each step that fails, and goes on with a blank result."""
+    """It notes each step that fails among its block's errors, and goes on with a blank result."""
 
-    def __init__(self, config: Config, dtype: str, parts: Mapping[str, Parts]) -> None:
-        self.config, self._dtype, self._parts = config, dtype, parts
-        self.errors: dict[str, ValueError | NotImplementedError] = {}
+    def __init__(
+        self, plan: StoragePlan, parts: Mapping[str, Parts], of_attention: _Errors, of_mlp: _Errors
+    ) -> None:
+        self.config, self._dtype, self._parts = plan.config, plan.dtype, parts
+        self._errors, self._errors_of_mlp = of_attention, of_mlp
 
-    def run(self, tokens: int) -> None:
-        x = lax.empty((tokens, self.config.width), self._dtype)
-        if "qkv" in self._parts:
-            self.attention_block(x, x)
-        elif ROUTER in self._parts:
-            self.expert_block(x, x)
-        else:
-            self.dense_block(x, x)
+    def mlp_block(self, hidden: jax.Array, residual: jax.Array) -> Pair:
+        self._errors = self._errors_of_mlp
+        return (self.expert_block if ROUTER in self._parts else self.dense_block)(hidden, residual)
 
     def with_weights(self, key: str, use: Callable[[Any], Any]) -> Any:
         return use(self._weights(key))
@@ -105,8 +135,11 @@ class _ShapeLayer(Layer):
         experts = self.config.mixture.experts
         return lax.empty((experts,), jnp.float32) if self.config.mixture.has_router_bias else None
 
-    def attend(self, q: jax.Array, k: jax.Array, v: jax.Array, scale: float) -> jax.Array:
-        return lax.empty((len(q), q.shape[1] * v.shape[2]), q.dtype)
+    def attend(
+        self, heads: Heads, positions: Positions, cache: Cache | None
+    ) -> tuple[jax.Array, Cache | None]:
+        tokens, count, _ = heads.queries.shape
+        return lax.empty((tokens, count * heads.values.shape[2]), heads.queries.dtype), cache
 
     def norm(self, name: str, x: jax.Array, epsilon: float) -> jax.Array:
         return self._attempt(name, x, super().norm, name, x, epsilon)
@@ -118,8 +151,8 @@ class _ShapeLayer(Layer):
         y = lax.empty((len(x), self.config.projections[key].outputs), x.dtype)
         return self._attempt(key, y, super().project, key, x)
 
-    def rotate(self, heads: jax.Array) -> jax.Array:
-        return self._attempt("self_attn", heads, super().rotate, heads)
+    def rotate(self, heads: jax.Array, positions: Positions) -> jax.Array:
+        return self._attempt("self_attn", heads, super().rotate, heads, positions)
 
     def activate(self, gate_up: jax.Array) -> jax.Array:
         return self._attempt("mlp", jnp.split(gate_up, 2, 1)[0], super().activate, gate_up)
@@ -139,9 +172,9 @@ class _ShapeLayer(Layer):
     def _attempt(
         self, step: str, substitute: Any, call: Callable[..., Any], *arguments: Any
     ) -> Any:
-        if step not in self.errors:
+        if step not in self._errors:
             try:
                 return call(*arguments)
-            except (ValueError, NotImplementedError) as error:
-                self.errors[step] = error
+            except UserError as error:
+                self._errors[step] = error
         return substitute

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import jax.numpy as jnp
 
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.soc import Soc
 from jax_ascend.llm.checkpoint.layouts import Unreadable
 from jax_ascend.llm.checkpoint.refused_steps import abstract_weights
@@ -45,7 +46,7 @@ def weight_bytes(plan: StoragePlan, split: Split) -> int | None:
             return None
         try:
             total += count * stored_bytes(abstract_weights(config.projections[key], parts))
-        except ValueError:  # Its widths cannot be packed.
+        except UserValueError:  # Its widths cannot be packed.
             return None
     tables = (1 if config.tied_head else 2) * config.vocabulary * config.width
     norms = config.width + config.layers * sum(config.norms.values())

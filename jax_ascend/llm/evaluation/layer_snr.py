@@ -9,7 +9,8 @@ import numpy as np
 
 import jax_ascend as ja
 from jax_ascend.llm.model.config import EXPERT_MLP, in_layer
-from jax_ascend.llm.model.decoder import Model, ScannedLayer
+from jax_ascend.llm.model.decoder import Model
+from jax_ascend.llm.model.scanned_layer import ScannedLayer
 from jax_ascend.nn.operands import rounded
 from jax_ascend.nn.routing import Routing
 from jax_ascend.numerics import exact

@@ -12,7 +12,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jax_ascend.llm.evaluation.layer_snr import EnergyProbe
-from jax_ascend.llm.model.decoder import Model, hidden_states
+from jax_ascend.llm.model.decoder import Model, Scanned, forward
 from jax_ascend.llm.model.indexing import take_rows
 from jax_ascend.nn.methods.float_inputs import float_product
 from jax_ascend.numerics import exact
@@ -100,10 +100,10 @@ def _score_window(
     """Padding comes last and attention is causal, so it changes no token that counts."""
     positions = jnp.arange(len(tokens), dtype=jnp.int32)
     probe = EnergyProbe(reference, model, positions < length) if model and probes else None
-    hidden, energy = hidden_states(reference, tokens, probe)
+    hidden, _, energy = forward(Scanned(reference, probe), tokens, positions)
     readouts = [(hidden, reference.head)]
     if model is not None:
-        readouts.append((hidden_states(model, tokens)[0], model.head))
+        readouts.append((forward(model, tokens, positions).hidden, model.head))
     losses, best, divergence = _read_out(readouts, jnp.roll(tokens, -1))
 
     def by_run(per_token: jax.Array) -> jax.Array:

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_ascend.core.checks import Shape
+from jax_ascend.llm.model.attention import Heads, Positions
 from jax_ascend.llm.model.rope import Scaling
 from jax_ascend.nn.routing import Router
 
@@ -102,9 +104,7 @@ class Steps(Protocol):
 
     def project(self, key: str, x: jax.Array) -> jax.Array: ...
 
-    def rotate(self, heads: jax.Array) -> jax.Array: ...
-
-    def attend(self, q: jax.Array, k: jax.Array, v: jax.Array, scale: float) -> jax.Array: ...
+    def rotate(self, heads: jax.Array, positions: Positions) -> jax.Array: ...
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -190,15 +190,19 @@ class Config:
             (Channels("qkv", queries), Channels("qkv", keys)),
         ]
 
-    def attention(self, layer: Steps, qkv: jax.Array) -> jax.Array:
-        """From the result of "qkv" to the input of "output"."""
+    def key_value_shapes(self) -> tuple[Shape, Shape]:
+        """Those of one token's keys and values, as `attention_heads` gives them."""
+        return (self.kv_heads, self.head_width), (self.kv_heads, self.head_width)
+
+    def attention_heads(self, layer: Steps, qkv: jax.Array, positions: Positions) -> Heads:
+        """From the result of "qkv" to the inputs of attention."""
         parts = jnp.split(qkv, self.projections["qkv"].splits, axis=1)
         queries, keys, values = (part.reshape(len(qkv), -1, self.head_width) for part in parts)
         if self.qk_norm:
             queries = layer.norm("self_attn.q_norm", queries, self.epsilon)
             keys = layer.norm("self_attn.k_norm", keys, self.epsilon)
-        queries, keys = layer.rotate(queries), layer.rotate(keys)
-        return layer.attend(queries, keys, values, self.head_width**-0.5)
+        queries, keys = layer.rotate(queries, positions), layer.rotate(keys, positions)
+        return Heads(queries, keys, values, self.head_width**-0.5)
 
     def _output(self, inputs: int) -> Projection:
         return Projection(

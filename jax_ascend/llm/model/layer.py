@@ -9,6 +9,8 @@ import jax.numpy as jnp
 
 import jax_ascend as ja
 from jax_ascend.llm.model import attention
+from jax_ascend.llm.model.attention import Heads, Positions
+from jax_ascend.llm.model.cache import Cache
 from jax_ascend.llm.model.config import DENSE_MLP, ROUTER, SHARED_MLP, Config
 from jax_ascend.nn.experts import run_experts
 from jax_ascend.nn.operands import rounded
@@ -58,12 +60,22 @@ class Layer(abc.ABC):
     def router_bias(self) -> jax.Array | None: ...
 
     @abc.abstractmethod
-    def attend(self, q: jax.Array, k: jax.Array, v: jax.Array, scale: float) -> jax.Array: ...
+    def attend(
+        self, heads: Heads, positions: Positions, cache: Cache | None
+    ) -> tuple[jax.Array, Cache | None]: ...
 
-    def attention_block(self, hidden: jax.Array, residual: jax.Array) -> Pair:
-        """Like the other two blocks, it returns its output and the next residual."""
+    @abc.abstractmethod
+    def mlp_block(self, hidden: jax.Array, residual: jax.Array) -> Pair:
+        """`dense_block` or `expert_block`, whichever this layer has."""
+
+    def attention_block(
+        self, hidden: jax.Array, residual: jax.Array, positions: Positions, cache: Cache | None
+    ) -> tuple[Pair, Cache | None]:
+        """Like the other blocks, it gives the pair of its output and the next residual."""
         qkv, residual = self.norm_and_project(FIRST_NORM, "qkv", hidden, residual)
-        return self.project("output", self.config.attention(self, qkv)), residual
+        heads = self.config.attention_heads(self, qkv, positions)
+        mixed, cache = self.attend(heads, positions, cache)
+        return (self.project("output", mixed), residual), cache
 
     def dense_block(self, hidden: jax.Array, residual: jax.Array) -> Pair:
         gate_up, residual = self.norm_and_project(SECOND_NORM, DENSE_MLP[0], hidden, residual)
@@ -89,9 +101,9 @@ class Layer(abc.ABC):
         x, residual = self.add_norm(name, hidden, residual)
         return self.project(key, x), residual
 
-    def rotate(self, heads: jax.Array) -> jax.Array:
+    def rotate(self, heads: jax.Array, positions: Positions) -> jax.Array:
         amplitude = self.config.rope_scaling.amplitude if self.config.rope_scaling else 1.0
-        return attention.rotate(heads, self.config.rope_frequencies(), amplitude)
+        return attention.rotate(heads, positions, self.config.rope_frequencies(), amplitude)
 
     def activate(self, gate_up: jax.Array) -> jax.Array:
         return ja.swiglu(gate_up)

@@ -1,10 +1,11 @@
 """One linear layer of a model, found by its name and called on its own."""
 
+import dataclasses
 import difflib
 import functools
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -13,27 +14,42 @@ from jax.typing import ArrayLike
 
 import jax_ascend as ja
 from jax_ascend.core.errors import UserValueError
-from jax_ascend.llm.model.config import HEAD, Config
-from jax_ascend.llm.model.stacked_weights import Stack
+from jax_ascend.llm.model.config import HEAD
+from jax_ascend.llm.model.scanned_layer import ScannedLayer
 from jax_ascend.nn.methods.float_inputs import Unquantized
 from jax_ascend.nn.methods.w4a8 import W4A8
 from jax_ascend.nn.methods.w4a8_groups import GroupedW4A8
 from jax_ascend.nn.operands import float_array, padded, rounded
+from jax_ascend.nn.quantized import STATIC
 from jax_ascend.nn.schemes import Scheme
+
+if TYPE_CHECKING:
+    from jax_ascend.llm.model.decoder import Model
 
 _EXPERT = re.compile(r"\.experts\.(\d+)\.")
 
 
-def single_layer(
-    name: str, config: Config, stacks: Mapping[str, Stack], head: jax.Array, soc: str
-) -> Callable[[ArrayLike], jax.Array]:
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _DecoderStep:
+    """One projection of a decoder layer, by the very step that `forward` takes."""
+
+    model: "Model"
+    layer: np.int32
+    key: str = dataclasses.field(metadata=STATIC)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return ScannedLayer(self.model, jnp.asarray(self.layer)).project(self.key, x)
+
+
+def single_layer(model: "Model", name: str) -> Callable[[ArrayLike], jax.Array]:
     """The layer runs with those that it is joined to, and its own columns are kept."""
-    dtype = head.dtype.name
+    config, dtype = model.config, model.head.dtype.name
     if name == HEAD:
-        weights = Unquantized(head, None, None, Scheme(HEAD, dtype=dtype))
+        weights = Unquantized(model.head, None, None, Scheme(HEAD, dtype=dtype))
         inputs, columns = config.width, (0, config.vocabulary)
     else:
-        weights, inputs, columns = _find(name, config, stacks)
+        weights, inputs, columns = _find(model, name)
 
     def layer(x: ArrayLike) -> jax.Array:
         if isinstance(x, np.ndarray) and x.dtype == np.float64:
@@ -43,15 +59,14 @@ def single_layer(
             raise UserValueError(
                 f"{name}: `x` has shape {list(values.shape)}, but must be [..., {inputs}]."
             )
-        return _apply(weights, values, dtype, soc, columns)
+        return _apply(weights, values, dtype, model.soc, columns)
 
     return layer
 
 
-def _find(
-    name: str, config: Config, stacks: Mapping[str, Stack]
-) -> tuple[Any, int, tuple[int, int]]:
-    """The weights that hold the layer, its K, and where its columns start and end."""
+def _find(model: "Model", name: str) -> tuple[Any, int, tuple[int, int]]:
+    """What runs the layer, its K, and where its columns start and end."""
+    config = model.config
     expert = int(match[1]) if (match := _EXPERT.search(name)) else 0
     places = {
         own: (layer, key, part)
@@ -64,10 +79,11 @@ def _find(
         raise UserValueError(f"The model has no linear layer {name!r}. Did you mean {closest!r}?")
     layer, key, part = places[name]
     projection = config.projections[key]
+    weights: Any
     if not projection.experts:
-        weights, start = stacks[key].of_layer(layer), [0, *projection.splits][part]
-    else:
-        weights = stacks[key].of_layer(layer, expert)
+        weights, start = _DecoderStep(model, np.int32(layer), key), [0, *projection.splits][part]
+    else:  # The decoder runs a layer's experts only all at once.
+        weights = model.projections[key].of_layer(layer, expert)
         start = part * weights.shape[-1] // len(projection.parts)  # Blocks may have padded them.
         if isinstance(weights, W4A8):
             weights = GroupedW4A8.refining(weights)

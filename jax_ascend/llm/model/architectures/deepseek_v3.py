@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_ascend.core.checks import Shape
 from jax_ascend.llm.model.architectures import common
+from jax_ascend.llm.model.attention import Heads, Positions
 from jax_ascend.llm.model.config import Channels, Config, Mixture, Projection, Steps
 from jax_ascend.llm.model.settings import Settings
 from jax_ascend.nn.routing import Router
@@ -74,14 +76,18 @@ class LatentConfig(Config):
         values = expanded[:, self.plain_width :].ravel()
         return [(Channels("kv_up", values), Channels("output"))]
 
-    def attention(self, layer: Steps, qkv: jax.Array) -> jax.Array:
+    def key_value_shapes(self) -> tuple[Shape, Shape]:
+        return (self.heads, self.plain_width + self.head_width), (self.heads, self.value_width)
+
+    def attention_heads(self, layer: Steps, qkv: jax.Array, positions: Positions) -> Heads:
         def in_heads(x: jax.Array) -> list[jax.Array]:
             return jnp.split(x.reshape(len(x), self.heads, -1), [self.plain_width], axis=2)
 
         def positioned(plain: jax.Array, rotary: jax.Array) -> jax.Array:
             if self.interleaved:  # The scores do not change if queries and keys reorder alike.
                 rotary = jnp.concatenate([rotary[..., 0::2], rotary[..., 1::2]], axis=2)
-            rotated = jnp.broadcast_to(layer.rotate(rotary), (*plain.shape[:2], self.head_width))
+            rotated = layer.rotate(rotary, positions)
+            rotated = jnp.broadcast_to(rotated, (*plain.shape[:2], self.head_width))
             return jnp.concatenate([plain, rotated], axis=2)
 
         (start,) = self.projections["qkv"].splits
@@ -93,7 +99,7 @@ class LatentConfig(Config):
         scale = (self.plain_width + self.head_width) ** -0.5
         scale *= self.rope_scaling.latent_score_factor if self.rope_scaling else 1
         keys = positioned(plain_keys, rotary_key[:, None])
-        return layer.attend(positioned(*in_heads(queries)), keys, values, scale)
+        return Heads(positioned(*in_heads(queries)), keys, values, scale)
 
 
 def read(settings: Settings) -> Config:
