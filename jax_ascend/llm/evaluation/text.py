@@ -3,6 +3,7 @@
 import importlib.resources
 import io
 import os
+import re
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -15,7 +16,13 @@ _SAMPLE = 4096  # Bytes.
 _UNICODE = [
     f"utf-{form}" for form in ("8", "8-sig", "16", "16-le", "16-be", "32", "32-le", "32-be")
 ]
-_WAY_OUT = "Save it as UTF-8, or name its encoding with --encoding (`encoding=` in Python)."
+# What a wrong encoding leaves: NUL, half of a pair, a line feed with its two bytes swapped, or a
+# control character beside every letter.
+_NOT_TEXT = re.compile(r"[\0\ud800-\udfff\u0a00]|([\x01-\x07\x0e-\x1a].){4}")
+_WAY_OUT = (
+    "Save it as UTF-8, or name its encoding, such as gbk or utf-16-le, with --encoding "
+    "(`encoding=` in Python)."
+)
 
 
 def read_text(text: str | os.PathLike[str] | None, encoding: str | None = None) -> Iterator[str]:
@@ -60,25 +67,19 @@ def _read_file(path: str, encoding: str | None) -> Iterator[str]:
 
 
 def _detect(head: bytes) -> str:
-    found = extras.require("chardet", "llm").detect(
-        head * 4 if len(head) < 16 else head,  # chardet needs a few characters to see UTF-16.
-        include_encodings=_UNICODE,
-        no_match_encoding="utf-8",
-    )["encoding"]
-    if found in ("utf-16-le", "utf-16-be"):
-        # chardet reverses the byte order of some scripts, such as Devanagari. Spaces settle it.
-        orders = (found, "utf-16-le", "utf-16-be")
-        return max(orders, key=lambda order: head.decode(order, "ignore").count(" "))
-    return found or "utf-8"
+    chardet = extras.require("chardet", "llm")
+    found = chardet.detect(head, include_encodings=_UNICODE, no_match_encoding="utf-8")
+    return found["encoding"] or "utf-8"
 
 
 def _pieces(stream: TextIO, source: str) -> Iterator[str]:
     has_words = False
     piece = stream.read(_PIECE).lstrip("\ufeff")
     while piece:
-        if "\0" in piece:
+        if found := _NOT_TEXT.search(piece):
             raise UserValueError(
-                f"{source} holds NUL characters, so it is no plain text. {_WAY_OUT}"
+                f"{source} holds {found[0]!a}, so it is no plain text, or is in another encoding. "
+                f"{_WAY_OUT}"
             )
         has_words = has_words or not piece.isspace()
         yield piece

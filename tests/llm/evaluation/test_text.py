@@ -25,12 +25,28 @@ def test_saved_forms_read_the_same(mark, encoding, newline, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize(
     "text",
-    ["ab", "café", "नमस्ते दुनिया कैसे\n" * 9, "C++ +AGE- ~{ab~}", "plain " * 50_000 + "é"],
-    ids=["two letters", "one word", "Devanagari", "like UTF-7", "ASCII at first"],
+    ["नमस्ते दुनिया कैसे\n" * 9, "C++ +AGE- ~{ab~}", "plain " * 50_000 + "é"],
+    ids=["Devanagari", "like UTF-7", "ASCII at first"],
 )
 def test_texts_that_mislead_a_detector(text, encoding, tmp_path):
     (tmp_path / "text").write_bytes(text.encode(encoding))
     assert "".join(read_text(tmp_path / "text")) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["ab", "café", "เรือข้ามฟากออกตอนเช้า", "नमस्ते दुनिया\n" * 9])
+def test_what_the_detector_misses_is_refused_until_it_is_named(text, encoding, tmp_path):
+    path = tmp_path / "text"
+    path.write_bytes(text.encode(encoding))
+    with pytest.raises(ValueError, match="--encoding"):
+        list(read_text(path))
+    assert "".join(read_text(path, encoding)) == text
+
+
+def test_the_wrong_byte_order_is_refused(tmp_path):
+    (tmp_path / "text").write_bytes("one\ntwo".encode("utf-16-le"))
+    with pytest.raises(ValueError, match="is in another encoding"):
+        list(read_text(tmp_path / "text", "utf-16-be"))
 
 
 @pytest.mark.parametrize(
@@ -51,8 +67,8 @@ def test_a_legacy_code_page_must_be_named(text, encoding, tmp_path):
     [
         (b"", "is empty"),
         (b"\xef\xbb\xbf \r\n", "is empty"),
-        (bytes(64), "NUL characters"),
-        (b"one stray\0 byte.", "NUL characters"),
+        (bytes(64), r"x00.*no plain text"),
+        (b"one stray\0 byte.", r"x00.*no plain text"),
     ],
 )
 def test_unusable_files_are_refused(contents, message, tmp_path):
