@@ -25,8 +25,9 @@ class HubError(OSError):
 
 
 class HubRepository(Repository):
-    """Downloads each file when it is needed. With no connection, it reads the Hub's cache.
+    """Asks for each file by its name. With no connection, it reads the Hub's cache.
 
+    Not every mirror lists its files, so the list only suggests names that are not the usual ones.
     With `headers_only`, it fetches no more of a safetensors file than its header.
     """
 
@@ -37,7 +38,7 @@ class HubRepository(Repository):
         self._headers_only = headers_only
         self._paths: dict[str, Path] = {}
         self._headers: dict[str, Index] = {}
-        self._absent: set[str] = set()
+        self._failures: dict[str, HubError] = {}
         self._disconnected = False
 
     @property
@@ -51,11 +52,10 @@ class HubRepository(Repository):
         return sorted(name for name in self._listing if "/" not in name and name[0] != ".")
 
     def has(self, filename: str) -> bool:
-        if self._listing is not None:
-            return filename in self._listing
-        if filename in self._absent:
+        cached = self._folder() / filename  # A wrong name or revision is reported here.
+        if filename in self._failures:
             return False
-        if self._disconnected and not (self._folder() / filename).is_file():
+        if self._disconnected and not cached.is_file():
             # The library would spend a long time on retries for each file.
             self.out_of_reach[filename] = self._failure(filename, "no connection", None)
             return filename in self._headers
@@ -68,8 +68,13 @@ class HubRepository(Repository):
             if error.status != HTTPStatus.NOT_FOUND:
                 self.out_of_reach[filename] = error
             self._disconnected |= error.status is None
-            self._absent.add(filename)
-        return filename not in self._absent
+            self._failures[filename] = error
+        return filename not in self._failures
+
+    def path(self, filename: str) -> Path:
+        if not self.has(filename) and filename in self._failures and filename in self.filenames:
+            raise self._failures[filename]  # It is listed, so the checkpoint is not to blame.
+        return super().path(filename)
 
     def tensors(self, filename: str) -> Index:
         if self._headers_only and self.has(filename):
@@ -79,7 +84,6 @@ class HubRepository(Repository):
     @functools.cached_property
     def _listing(self) -> list[str] | None:
         """`None` with no connection, and from a mirror that serves only files."""
-        self._folder()  # A wrong name or revision is reported here.
         try:
             listing = self._ask("list of files", self._hub.list_repo_files)
         except HubError:
@@ -135,7 +139,7 @@ class HubRepository(Repository):
 def open_repository(
     source: str | os.PathLike[str], revision: str | None, headers_only: bool
 ) -> Repository:
-    name, folder = os.fspath(source), Path(source).expanduser()
+    name, folder = os.fspath(source), Path(os.path.expanduser(source))
     if folder.is_dir():
         if revision is not None:
             raise UserValueError(

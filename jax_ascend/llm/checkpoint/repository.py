@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 from pathlib import Path
 
 from jax_ascend.core.errors import UserValueError
@@ -75,7 +76,7 @@ class Repository:
             ) from None
 
     def _folder(self) -> Path:
-        return Path(self.name).expanduser()
+        return Path(os.path.expanduser(self.name))
 
     def _fetch(self, filename: str) -> Path:
         return self._folder() / filename

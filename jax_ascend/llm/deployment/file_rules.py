@@ -18,7 +18,7 @@ _ONLY_INDEX = USUAL_WEIGHTS + INDEX
 def served_tensors(checkpoint: Checkpoint, problems: Problems) -> dict[str, Entry]:
     """The checkpoint's tensors, and those of any other file that a server would load with them."""
     files, own, tensors = checkpoint.files, checkpoint.weight_files.names, dict(checkpoint.tensors)
-    if files.has(_ONLY_INDEX):
+    if files.has(_ONLY_INDEX) or _ONLY_INDEX in files.filenames:  # It may be out of reach.
         loaded = checkpoint.indexed(_ONLY_INDEX).names
         missing, passed_over = [n for n in loaded if not files.has(n)], set(own) - set(loaded)
         if missing or passed_over:

@@ -129,6 +129,13 @@ def test_a_description_out_of_reach_is_not_absent(weights, hub):
             call(NAME)
 
 
+def test_a_listed_index_that_the_hub_fails_to_give_is_not_absent(hub):
+    (hub.folder / "model.safetensors.index.json").write_text("{}")
+    hub.statuses["model.safetensors.index.json"] = 400
+    with pytest.raises(OSError, match=r"did not give its model\.safetensors\.index\.json"):
+        starts()
+
+
 def test_a_wrong_name_or_revision_is_explained(hub):
     with pytest.raises(OSError, match=r"someone/else is no folder.*404"):
         llm.load_model("someone/else")
