@@ -12,6 +12,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 
@@ -20,12 +21,12 @@ import jax
 import jax_ascend
 from jax_ascend import _startup
 from jax_ascend.core.display import printable
+from jax_ascend.core.errors import UserError
 
 UNUSABLE_INPUT = 2
+BUG = 70  # EX_SOFTWARE. Python's own status for a traceback is 1, which here is a verdict.
 _BROKEN_PIPE = 141
 _COMMANDS = ("demo", "run", "check", "golden", "compare", "evaluate", "check-model")
-# What bad input raises. Anything else is a bug, and keeps its traceback.
-_USER_ERRORS = (ValueError, TypeError, OSError, NotImplementedError, ModuleNotFoundError)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,15 +44,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As under `head`. Python would complain again when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
-    except _USER_ERRORS as error:
-        _say(_message(error))
-    except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
-            raise
-        _say("Out of memory. Use smaller tensors, or `check`, which allocates nothing.")
     except KeyboardInterrupt:
         return _startup.INTERRUPTED
-    return UNUSABLE_INPUT
+    except Exception as error:
+        if message := _for_the_user(error):
+            _say(message)
+            return UNUSABLE_INPUT
+        print(printable(traceback.format_exc()), end="", file=sys.stderr)
+        _say("This is a bug in jax_ascend. Please report it, with the traceback above.")
+        return BUG
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -68,10 +69,18 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return command.parse_intermixed_args(argv[1:]) if chosen else parser.parse_args(argv)
 
 
-def _message(error: Exception) -> str:
+def _for_the_user(error: Exception) -> str | None:
+    """What to say of an error that the user can mend. Any other is a bug."""
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}."
-    return str(error)
+    if isinstance(error, UserError | OSError):  # The latter is about a file, a disk or the Hub.
+        return str(error)
+    is_exhausted = isinstance(error, jax.errors.JaxRuntimeError) and "RESOURCE_EXHAUSTED" in str(
+        error
+    )
+    if is_exhausted or isinstance(error, MemoryError):
+        return "Out of memory. Use smaller tensors, or `check`, which allocates nothing."
+    return None
 
 
 def _say(message: str) -> None:

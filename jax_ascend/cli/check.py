@@ -7,7 +7,7 @@ from typing import Any
 from jax_ascend.calling.planning import plan
 from jax_ascend.cli.options import Invocation, add_call_arguments, read_call, with_device_types
 from jax_ascend.core.dtypes import shape_in_elements
-from jax_ascend.core.errors import AclnnError
+from jax_ascend.core.errors import AclnnError, UnimplementedError
 from jax_ascend.core.soc import FAMILIES, resolve_soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import Tiling
@@ -38,7 +38,7 @@ def _judge(invocation: Invocation, chip: str) -> tuple[dict[str, Any], str]:
     details: dict[str, Any]
     try:
         accepted = plan(operator.name, *args, **kwargs)
-    except (AclnnError, NotImplementedError) as error:
+    except (AclnnError, UnimplementedError) as error:
         reason = str(error).removeprefix(f"{operator.name} on {chip}: ")
         verdict, details, lines = NOT_IMPLEMENTED, {"reason": reason}, f"  {reason}"
         if isinstance(error, AclnnError):

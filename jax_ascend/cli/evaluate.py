@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 from pathlib import Path
 
 from jax_ascend import plots
@@ -39,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the text to score (default: a short built-in one)",
     )
     parser.add_argument(
-        "--encoding", metavar="NAME", help="the text's encoding, unless it is UTF-8, -16 or -32"
+        "--encoding", metavar="NAME", help="the text's encoding (default: UTF-8, -16 or -32)"
     )
     parser.add_argument(
         "--scheme",
@@ -85,7 +86,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _input_paths(arguments: argparse.Namespace) -> list[Path]:
-    folders = [Path(name).expanduser() for name in (arguments.model, arguments.reference) if name]
+    names = filter(None, (arguments.model, arguments.reference))
+    folders = [Path(os.path.expanduser(name)) for name in names]
     patterns = ("*.json", "*.safetensors")
     checkpoint = [
         path for folder in folders for pattern in patterns for path in folder.glob(pattern)

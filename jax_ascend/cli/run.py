@@ -14,6 +14,7 @@ from jax_ascend.cli.options import add_call_arguments, read_call, with_device_ty
 from jax_ascend.cli.overwriting import add_force_argument, check_output
 from jax_ascend.core.display import printable, table
 from jax_ascend.core.dtypes import DTYPES
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.files import safetensors_file
 
@@ -54,7 +55,7 @@ def _holds_results(path: Path) -> bool:
     try:
         index = safetensors_file.index_safetensors(path)
         is_labelled = all(describe().is_labelled for describe in index.values())
-    except ValueError:
+    except UserValueError:
         return False
     # The items of a list are numbered, and so are some results' own names.
     stems = {name.rstrip(string.digits) for name in index}

@@ -198,3 +198,18 @@ def test_the_demo(cli, monkeypatch):
     rows = {line.split()[0]: line for line in output.splitlines() if "%" in line}
     error = {name: float(row.partition("%")[0].split()[-1]) for name, row in rows.items()}
     assert 0 < error["MXFP8"] < error["MXFP4"] < error["INT4"] < 100
+
+
+@pytest.mark.parametrize(
+    "kind", [ValueError, TypeError, NotImplementedError, ModuleNotFoundError, KeyError]
+)
+@pytest.mark.parametrize("broken", ["cli.check.plan", "files.sources._select"])
+def test_a_bug_shows_its_traceback_and_is_no_verdict(cli, monkeypatch, broken, kind):
+    def fail(*arguments, **options):
+        raise kind("a slip of ours")
+
+    monkeypatch.setattr(f"jax_ascend.{broken}", fail)
+    status, output, errors = cli("check exp x.npy --soc ascend950")
+    assert (status, output) == (70, "")
+    assert errors.startswith("Traceback")
+    assert f"\n{kind.__name__}: " in errors

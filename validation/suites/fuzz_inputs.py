@@ -3,7 +3,7 @@
     python -m validation.suites.fuzz_inputs [--seconds 60] [--seed 0] [--only files|commands]
 
 A case passes if it works, or if jax_ascend itself refuses it, promptly and under a memory cap.
-An error from inside another library is a finding. `--seed S --case N` repeats one case.
+Any error that is no `UserError` is a finding. `--seed S --case N` repeats one case.
 """
 
 import argparse
@@ -32,11 +32,11 @@ from jax_ascend import files
 from jax_ascend.calling import OPERATORS, Kind
 from jax_ascend.cli import check, run
 from jax_ascend.core.dtypes import DTYPES
+from jax_ascend.core.errors import UserError
 
 _MEMORY_CAP = 4 * 2**30
 _SLOW_SECONDS = 5
-_REFUSALS = (ValueError, TypeError, FileNotFoundError, NotImplementedError)
-_PACKAGE = str(Path(ja.__file__).parent)
+_REFUSALS = (UserError, FileNotFoundError)
 
 _NUMBERS = [0, 1, -1, 2, 3, 7, 16, 29, 32, 40, 64, 255, 296, 2**31, 2**40, 2**63, 2**64, 10**400]
 _TOKENS = [
@@ -192,12 +192,9 @@ def outcome(case: Callable[[], object]) -> str:
 
 
 def _judge(error: BaseException) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    if frame.name == "blaming" and error.__context__:  # It only adds the file's name.
-        return _judge(error.__context__)
-    is_ours = frame.filename.startswith(_PACKAGE) and (frame.line or "").startswith("raise")
-    if is_ours and isinstance(error, _REFUSALS):
+    if isinstance(error, _REFUSALS):
         return "refused"
+    frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
 
 

@@ -9,6 +9,7 @@ from jax_ascend.llm.model.settings import Settings
 
 _ORIGINAL_LENGTH = "original_max_position_embeddings"
 _DEFAULT_BASE = 10000.0
+_YARN_RANGE = 1e100  # Within it, none of YaRN's quotients and squares overflows.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +89,9 @@ def base_that_transformers_drops(settings: Settings) -> float | None:
 def _read_yarn(rope: Settings, theta: float, width: int) -> YarnScaling:
     if theta == 1:
         rope.refuse("rope_theta", "a number above 1")
+    for key in (_ORIGINAL_LENGTH, "beta_fast", "beta_slow", "mscale_all_dim"):
+        if not 1 / _YARN_RANGE <= (rope.number(key, 1, may_be_zero=True) or 1) <= _YARN_RANGE:
+            rope.refuse(key, f"a number from {1 / _YARN_RANGE:g} to {_YARN_RANGE:g}")
     length = rope.number(_ORIGINAL_LENGTH)
     factor = rope.number("factor", rope.number("max_position_embeddings", length) / length)
 

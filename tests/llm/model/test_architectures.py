@@ -118,6 +118,15 @@ def test_refusals_name_the_key_and_the_file(changes, named, tmp_path):
     assert str(tmp_path / "config.json") in str(caught.value)
 
 
+@pytest.mark.parametrize(("last", "beyond"), [(1e100, 1e101), (1e-100, 1e-101)])
+@pytest.mark.parametrize("key", ["beta_fast", "beta_slow", "mscale_all_dim"])
+def test_yarn_refuses_numbers_that_could_overflow(key, last, beyond):
+    yarn = {"rope_type": "yarn", "factor": 4}
+    assert math.isfinite(parse(rope_scaling=yarn | {key: last}).rope_scaling.latent_score_factor)
+    with pytest.raises(ValueError, match=f"`{key}`.*a number from"):
+        parse(rope_scaling=yarn | {key: beyond})
+
+
 def test_patterns_match_whole_components_and_take_joined_layers_together():
     def skipped(config, *patterns):
         names = skipped_names(config, select(config, patterns))
