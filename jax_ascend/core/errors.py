@@ -59,6 +59,14 @@ class UnimplementedError(CallError, NotImplementedError):
         return named
 
 
+class UnfitSchemeError(CallError, UserValueError):
+    """A scheme that cannot hold a layer, on any chip."""
+
+    @classmethod
+    def because(cls, rule: str, remedy: str) -> Self:
+        return cls(f"{rule}. {remedy}.", argument="scheme", rule=rule, remedy=remedy)
+
+
 class MissingExtraError(UserError, ModuleNotFoundError):
     """An optional dependency that is not installed."""
 

@@ -4,7 +4,13 @@ import dataclasses
 from typing import NoReturn
 
 import jax_ascend as ja
-from jax_ascend.core.errors import UnimplementedError, UserError, UserValueError
+from jax_ascend.core.errors import (
+    CallError,
+    UnfitSchemeError,
+    UnimplementedError,
+    UserError,
+    UserValueError,
+)
 from jax_ascend.llm.checkpoint.layouts import DENSE_W4A8, Layout, Unreadable
 from jax_ascend.llm.checkpoint.refused_steps import Refused, refused_steps
 from jax_ascend.llm.checkpoint.storage_plan import UNLABELLED, StoragePlan, is_for_experts
@@ -36,12 +42,12 @@ def fit_plan(plan: StoragePlan, soc: str, is_stored: bool) -> StoragePlan:
             try:
                 scheme = (fit_experts if of_experts else fit)(scheme, soc)
             except UserValueError as error:
-                _refuse(_lacking(layout, of_experts, soc, is_stored), error)
+                _refuse(*_lacking(layout, of_experts, soc, is_stored), error)
         return dataclasses.replace(layout, scheme=scheme)
 
     result = plan.with_layouts(fitted)
     for refused in refused_steps(result, soc, (2,)):
-        _refuse(_summary(result, refused, soc, is_stored), refused.error)
+        _refuse(*_summary(result, refused, soc, is_stored), refused.error)
     return result
 
 
@@ -68,35 +74,37 @@ def refuse_unreadable(plan: StoragePlan) -> None:
                 )
 
 
-def _summary(plan: StoragePlan, refused: Refused, soc: str, is_stored: bool) -> str:
+def _summary(plan: StoragePlan, refused: Refused, soc: str, is_stored: bool) -> tuple[str, str]:
     parts = (parts for _, key, parts in plan if key == refused.key)
     scheme = next(
         (p.layout.scheme for own in parts for p in own if p.layout.scheme.quantises), None
     )
     if refused.key is None or scheme is None or is_stored:
-        return f"{soc} cannot run {refused.layers[0]} of this model. Choose another chip"
+        return f"{soc} cannot run {refused.layers[0]} of this model", "Choose another chip"
     projection = plan.config.projections[refused.key]
     name = projection.parts[0][0].format("*")
     return (
-        f"{scheme.name} cannot quantise {name}, which has {projection.inputs} inputs. Choose "
-        f"another scheme, or skip '{name}'"
+        f"{scheme.name} cannot quantise {name}, which has {projection.inputs} inputs",
+        f"Choose another scheme, or skip '{name}'",
     )
 
 
-def _lacking(layout: Layout, of_experts: bool, soc: str, is_stored: bool) -> str:
+def _lacking(layout: Layout, of_experts: bool, soc: str, is_stored: bool) -> tuple[str, str]:
     layers = "routed experts" if of_experts else "dense layers"
     if is_stored:
         return (
-            f"{soc} cannot run this checkpoint's {layers} as {layout}. Choose another chip, or "
-            "another label for them"
+            f"{soc} cannot run this checkpoint's {layers} as {layout}",
+            "Choose another chip, or another label for them",
         )
     skipping = ", or skip 'experts'" if of_experts else ""
-    return f"{soc} lacks the scheme {layout.scheme.name} for {layers}. Choose another{skipping}"
+    return f"{soc} lacks the scheme {layout.scheme.name} for {layers}", f"Choose another{skipping}"
 
 
-def _refuse(summary: str, error: UserError) -> NoReturn:
+def _refuse(rule: str, remedy: str, error: UserError) -> NoReturn:
     """Puts what a refusal means for the model in front of the operator's own words."""
-    message = f"{summary}.\n{str(error).splitlines()[-1]}"
-    if isinstance(error, ja.AclnnError):
-        raise ja.AclnnError(message, error.status, error.stage) from None
-    raise type(error)(message) from None
+    call = error.__cause__  # The refusal of a scheme has that of an operator behind it.
+    detail = f"The refused call is {call}" if isinstance(call, ja.AclnnError) else error
+    message = f"{rule}. {remedy}.\n{detail}"
+    refusal = error.reworded(message) if isinstance(error, CallError) else UnfitSchemeError(message)
+    refusal.argument, refusal.rule, refusal.remedy = "scheme", rule, remedy
+    raise refusal from None

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from jax_ascend.core.errors import AclnnError
+from jax_ascend.core.errors import AclnnError, CallError, UnimplementedError, UserError
 from jax_ascend.core.soc import Soc
 from jax_ascend.llm.checkpoint import layouts
 from jax_ascend.llm.checkpoint.layouts import Layout
@@ -49,8 +49,8 @@ def judge(stored: StoragePlan, split: Split, chip: Soc, memory: int, file_bytes:
 
     traced = card.with_parts(traceable).with_layouts(served)
     for refused in _refusals(traced, chip):
-        reason = _reason(refused.error)
-        if isinstance(refused.error, NotImplementedError):
+        reason = _reason(refused.error, chip)
+        if isinstance(refused.error, UnimplementedError):
             warnings.add(f"This was not checked: {reason}", _TRY_IT, refused.layers)
         else:
             problems.add(
@@ -105,10 +105,13 @@ def _run_with(key: str) -> tuple[str, ...]:
     return EXPERT_MLP if key in EXPERT_MLP else (key,)
 
 
-def _reason(error: Exception) -> str:
+def _reason(error: UserError, chip: Soc) -> str:
     """Leaves out the operator's own advice, which is for its caller, and that is the server."""
-    status = f" (status {error.status})" if isinstance(error, AclnnError) else ""
-    return f"{str(error).partition('. ')[0]}{status}."
+    if isinstance(error, AclnnError):
+        return f"{error.operator} on {chip.name}: {error.rule} (status {error.status})."
+    if isinstance(error, CallError) and error.rule:
+        return f"{error.operator}: {error.rule}." if error.operator else f"{error.rule}."
+    return str(error)
 
 
 def _way_out(plan: StoragePlan, whole: Config, refused: Refused, split: Split, chip: Soc) -> str:

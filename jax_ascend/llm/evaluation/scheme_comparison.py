@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from jax_ascend.core.errors import UserValueError
+from jax_ascend.core.errors import AclnnError, UnfitSchemeError, UserValueError
 from jax_ascend.core.soc import DEFAULT_SOC, resolve_soc
 from jax_ascend.llm.checkpoint import chip_fitting
 from jax_ascend.llm.checkpoint.contents import Checkpoint
@@ -51,10 +51,10 @@ def among_schemes(
     for scheme in _usual_schemes(checkpoint, soc) if named is None else named:
         try:
             comparison.rivals[scheme.name] = Loader.by_scheme(checkpoint, scheme, soc, skipped)
-        except UserValueError as error:
+        except (AclnnError, UnfitSchemeError) as error:
             if named is not None:
                 raise
-            comparison.notes.append(str(error).splitlines()[0])
+            comparison.notes.append(f"{error.rule}. {error.remedy}.")
     if reference_chip != soc:
         comparison.notes.append(
             f"{soc} has no bfloat16, so its schemes run in float16, and the bf16 reference is "

@@ -11,7 +11,7 @@ from typing_extensions import dataclass_transform
 
 import jax_ascend as ja
 from jax_ascend.core.dtypes import DTYPES
-from jax_ascend.core.errors import UserValueError
+from jax_ascend.core.errors import UnfitSchemeError
 from jax_ascend.nn.operands import rounded
 from jax_ascend.nn.quantized import ANY_FORMAT_SOC, STATIC, Quantized, stored_bytes
 from jax_ascend.nn.quantizers import Quantizer
@@ -139,9 +139,9 @@ class Weights(abc.ABC):
 
         `ends` has the row at which each group ends.
         """
-        raise UserValueError(
-            f"The scheme {self.scheme.name} has no method for experts. Use one with dynamic 8-bit "
-            "or MX inputs, such as w8a8, or with float inputs."
+        raise UnfitSchemeError.because(
+            f"The scheme {self.scheme.name} has no method for experts",
+            "Use one with dynamic 8-bit or MX inputs, such as w8a8, or with float inputs",
         )
 
     def grouped_swiglu(self, inputs: Any, ends: jax.Array) -> Any:
@@ -207,7 +207,8 @@ def fp4_padding(size: int) -> int:
 def check_whole_words(scheme: Scheme, outputs: int) -> None:
     """For the methods that pack their weights along N."""
     if outputs % 8:
-        raise UserValueError(
+        raise UnfitSchemeError.because(
             f"The scheme {scheme.name} packs eight outputs to a word, but the weights have "
-            f"{outputs}. Pad them to {outputs + -outputs % 8}."
+            f"{outputs}",
+            f"Pad them to {outputs + -outputs % 8}",
         )
