@@ -6,6 +6,7 @@ from jax_ascend.calling.annotations import (
     DType,
     Format,
     GroupList,
+    Integers,
     Operand,
     Operands,
     Out,
@@ -22,7 +23,7 @@ from jax_ascend.calling.operators import (
     operator,
 )
 from jax_ascend.calling.parameters import Arguments, DefaultName, Kind
-from jax_ascend.calling.recipe import Kernel, Recipe, launch
+from jax_ascend.calling.recipe import Kernel, Recipe, Update, launch
 from jax_ascend.calling.results import Blocks, Result, Role
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "Format",
     "GroupList",
     "InTorch",
+    "Integers",
     "Kernel",
     "Kind",
     "Operand",
@@ -46,6 +48,7 @@ __all__ = [
     "Result",
     "Role",
     "Scalar",
+    "Update",
     "Updated",
     "dispatch",
     "each",

@@ -37,6 +37,9 @@ Updated = TypeAliasType("Updated", Operand[Out], type_params=(Out,))
 Destination = TypeAliasType("Destination", Operand[Out] | jax.ShapeDtypeStruct, type_params=(Out,))
 # A tensor for which torch_npu also takes a Python list of integers. That form is not implemented.
 GroupList = TypeAliasType("GroupList", Operand[Out], type_params=(Out,))
+# Integers that are data, such as lengths. A list stands for an int32 array of rank 1, and is
+# described and passed as one, so other values compile nothing. `Recipe.value_checks` sees them.
+Integers = TypeAliasType("Integers", Sequence[int] | Operand[Out], type_params=(Out,))
 
 Scalar = TypeAliasType("Scalar", jax.typing.ArrayLike)  # One number, which may be traced.
 DType = TypeAliasType("DType", object)  # torch's dtypes have no type in common with NumPy's.

@@ -1,5 +1,6 @@
 """The second phase: running a call that passed its checks."""
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -11,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_ascend.calling import gradients
-from jax_ascend.calling.parameters import Arguments, Parameter, specs_in
-from jax_ascend.calling.recipe import Kernel, Recipe
+from jax_ascend.calling.parameters import Arguments, Kind, Parameter, as_integers, specs_in
+from jax_ascend.calling.recipe import Kernel, Recipe, Update
 from jax_ascend.calling.results import Result, flattened
 from jax_ascend.calling.sealing import refuse_fast_math, sealed
 from jax_ascend.core.dtypes import is_64_bit
@@ -21,6 +22,7 @@ from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec, unshared
 from jax_ascend.core.tensor import Tensor, unwrapped
+from jax_ascend.native.overwriting import overwrite
 from jax_ascend.numerics.variation import FreeStep, Variation, varied
 
 # Within `with shapes_only(True)`, calls make all their checks but trace no kernel, and give zeros.
@@ -35,6 +37,7 @@ class Call:
 
     Attributes:
       results: in the operator's order, with those of a list `y` named `y0`, `y1` and so on.
+      updates: by result, the argument that it updates in this call.
     """
 
     def __init__(
@@ -44,21 +47,25 @@ class Call:
         recipe: Recipe,
         result_names: Sequence[str],
         operands: Mapping[Parameter, Any],
+        updates: Mapping[str, str],
         *,
         as_tensors: bool,
     ) -> None:
         """`operands` describes the arguments that are not static."""
         self.name, self.soc, self.recipe = name, soc, recipe
         chex.assert_equal(set(recipe.results), set(result_names))
-        self._declared = {result: recipe.results[result] for result in result_names}
-        self.results: dict[str, Result] = flattened(self._declared)
         self._operands = {parameter.name: value for parameter, value in operands.items()}
+        self.updates = {result: name for result, name in updates.items() if self._operands[name]}
+        self._declared = {result: recipe.results[result] for result in result_names}
+        for result, argument in self.updates.items():
+            self._declared[result] = self._updating(result, self._operands[argument])
+        self.results: dict[str, Result] = flattened(self._declared)
+        self._integers = {each.name for each in operands if each.kind == Kind.INTEGERS}
         self._unread = {parameter.name for parameter in operands if not parameter.is_read}
         specs = [spec for value in operands.values() for spec in specs_in(value)]
         outputs = [result.spec for result in self.results.values()]
-        written = [value for parameter, value in operands.items() if parameter.is_written]
-        for spec in outputs:
-            if spec in specs and spec not in written and not recipe.returns_argument:
+        for result, spec in zip(self.results, outputs, strict=True):
+            if spec in specs and result not in self.updates and not recipe.returns_argument:
                 raise TypeError(f"{name} writes `{spec.name}`, so its signature must say so.")
         self._as_tensors = as_tensors or any(spec.is_tensor for spec in specs)
         self._layouts = [spec.layout._replace(soc=soc) for spec in outputs]
@@ -77,6 +84,17 @@ class Call:
 
         compute.__name__ = name
         self._compiled = jax.jit(compute, keep_unused=True)  # Empty inputs still name the devices.
+
+    def _updating(self, name: str, argument: Spec) -> Result:
+        """The result `name`, delivered through the view of the argument that it updates."""
+        result = self.recipe.results[name]
+        assert isinstance(result, Result)
+        if (result.spec.shape, result.spec.dtype) != (argument.shape, argument.dtype):
+            raise TypeError(
+                f"{self.name}: `{name}` is {result.spec.text}, so it cannot update "
+                f"`{argument.name}`, which is {argument.text}. The contract must refuse that."
+            )
+        return dataclasses.replace(result, spec=argument)
 
     def __call__(self, arguments: Mapping[str, Any]) -> Any:
         if self.recipe.warning:
@@ -123,7 +141,13 @@ class Call:
             storages: list[Any], ulps: list[jax.Array], steps: tuple[FreeStep, ...], unrounded: bool
         ) -> dict[str, jax.Array]:
             with varied(Variation(steps, tuple(ulps), unrounded)):
-                return self._evaluate(self.recipe.kernel, self._arrays(storages))
+                values = self._evaluate(self.recipe.kernel, self._arrays(storages))
+            return {
+                name: self.results[name].spec.read(self._updated(name, storages, value))
+                if isinstance(value, Update)
+                else value
+                for name, value in values.items()
+            }
 
         return jax.jit(compute, static_argnums=(2, 3))
 
@@ -158,37 +182,68 @@ class Call:
         read = {name: each for name, each in self._operands.items() if name not in self._unread}
         return Arguments(**{name: dense(name, described) for name, described in read.items()})
 
-    def _evaluate(self, kernel: Kernel | None, arrays: Arguments) -> dict[str, jax.Array]:
-        """The dense values of each of `results`."""
+    def _evaluate(self, kernel: Kernel | None, arrays: Arguments) -> dict[str, jax.Array | Update]:
+        """The dense values of each of `results`, or the parts that change."""
         returned = {} if kernel is None else kernel(arrays)
         if not isinstance(returned, Mapping):
             (only,) = self._declared
             returned = {only: returned}
         computed = flattened(returned)
         for name, result in self.results.items():
-            is_unwritten = kernel is None or not result.is_defined or result.spec.is_empty
-            if result.spec.is_empty or (is_unwritten and computed.get(name) is None):
-                computed[name] = jnp.zeros(result.spec.shape, result.spec.storage_dtype)
+            spec, is_unwritten = result.spec, kernel is None or not result.is_defined
+            if spec.is_empty or (is_unwritten and computed.get(name) is None):
+                is_kept = self.updates.get(name) in vars(arrays) and not spec.is_empty
+                computed[name] = (
+                    self._no_update(spec) if is_kept else jnp.zeros(spec.shape, spec.storage_dtype)
+                )
         return {name: computed[name] for name in self.results}
+
+    def _no_update(self, spec: Spec) -> Update:
+        shape = spec.storage_shape if spec.name in self.recipe.as_stored else spec.shape
+        return Update(jnp.zeros((0, 0), jnp.int32), jnp.zeros((0, *shape), spec.storage_dtype))
 
     def _compute(self, *storages: Any) -> list[jax.Array]:
         recipe = self.recipe
         if recipe.returns_argument:
             return [storages[self._inputs.index(recipe.returns_argument)]]
         refuse_fast_math(self.name)
-        kernel = sealed(functools.partial(self._deliver, recipe.kernel))
+        kernel = self._finishing(sealed(functools.partial(self._deliver, recipe.kernel)))
         if recipe.kernel and not recipe.formula:
             return gradients.without_gradient(self.name, kernel)(storages)
-        formula = functools.partial(self._deliver, recipe.formula, rounds=True)
+        formula = self._finishing(functools.partial(self._deliver, recipe.formula, rounds=True))
         return gradients.with_derivatives_of(formula, kernel)(storages)
+
+    def _finishing(
+        self, deliver: Callable[[Sequence[Any]], list[jax.Array | Update]]
+    ) -> Callable[[Sequence[Any]], list[jax.Array]]:
+        """Applies each `Update` afterwards, since nothing inside a seal may be written over."""
+
+        def finished(storages: Sequence[Any]) -> list[jax.Array]:
+            return [
+                self._updated(name, storages, value) if isinstance(value, Update) else value
+                for name, value in zip(self.results, deliver(storages), strict=True)
+            ]
+
+        return finished
+
+    def _updated(self, name: str, storages: Sequence[Any], update: Update) -> jax.Array:
+        """The storage of the result `name`."""
+        spec, argument = self.results[name].spec, self.updates[name]
+        storage = storages[self._inputs.index(argument)]
+        if argument in self.recipe.as_stored:
+            return overwrite(storage, update.places, update.parts)
+        return spec.write(storage, overwrite(spec.read(storage), update.places, update.parts))
 
     def _deliver(
         self, kernel: Kernel | None, storages: Sequence[Any], rounds: bool = False
-    ) -> list[jax.Array]:
+    ) -> list[jax.Array | Update]:
         """Runs `kernel` from storage to storage. With `rounds`, it may return wider floats."""
         given = dict(zip(self._inputs, storages, strict=True))
-        delivered = []
+        delivered: list[jax.Array | Update] = []
         for name, value in self._evaluate(kernel, self._arrays(storages)).items():
+            if isinstance(value, Update):
+                delivered.append(value)
+                continue
             spec = self.results[name].spec
             value = value.astype(spec.storage_dtype) if rounds else value
             chex.assert_equal((value.shape, value.dtype), (spec.shape, spec.storage_dtype))
@@ -196,6 +251,7 @@ class Call:
         return delivered
 
     def _storage(self, name: str, value: Any) -> Any:
+        value = as_integers(value) if name in self._integers else value
         if isinstance(value, list | tuple):
             return [self._storage(name, item) for item in value]
         value = value.storage if type(value) is Tensor else unwrapped(value)

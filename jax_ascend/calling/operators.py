@@ -1,20 +1,30 @@
 """Declaring an operator, and the first phase of a call: describe, choose the chip, check."""
 
+import contextlib
 import dataclasses
 import inspect
 import typing
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
 from jax_ascend.calling.call import Call
-from jax_ascend.calling.parameters import Arguments, Parameter, require_static, specs_in
+from jax_ascend.calling.parameters import (
+    Arguments,
+    Kind,
+    Parameter,
+    as_integers,
+    require_static,
+    specs_in,
+)
 from jax_ascend.calling.recipe import Recipe
 from jax_ascend.core.checks import NULL, TORCH, Refusal
 from jax_ascend.core.errors import UnimplementedError, UserTypeError, UserValueError
 from jax_ascend.core.soc import DEFAULT_SOC, FAMILIES, Soc, ambient_soc, resolve_soc
 from jax_ascend.core.spec import Spec
+from jax_ascend.core.tensor import Tensor, unwrapped
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Raises a `Refusal`, or says how to compute the call.
@@ -31,11 +41,14 @@ class InTorch:
       rules: the checks on what only a torch tensor has. It takes the described arguments, any of
         which may be `None`, and the names of those that require a gradient. It returns the
         arguments to change.
+      returns_updated: whether it returns the arguments that it writes. If not, it returns only the
+        other results, or `None`.
     """
 
     is_aten: bool = False
     hidden: tuple[str, ...] = ()
     rules: Callable[[Arguments, frozenset[str]], Mapping[str, Any]] | None = None
+    returns_updated: bool = True
 
 
 class Operator:
@@ -51,6 +64,7 @@ class Operator:
         in_torch: InTorch,
         returns_tensor: bool,
         aclnn_defaults: Mapping[str, Mapping[str, Any]],
+        updates: Mapping[str, str],
     ) -> None:
         self.function, self.contract, self.results = function, contract, results
         self.look_alikes, self.in_torch, self.returns_tensor = look_alikes, in_torch, returns_tensor
@@ -65,6 +79,7 @@ class Operator:
             for name in declared
             if name != "soc"
         }
+        self.updates = self._checked_updates(updates)
         self.signature = inspect.Signature(
             [p.replace(annotation=p.empty) for p in declared.values()]
         )
@@ -74,6 +89,20 @@ class Operator:
         self._keys = [(name, parameter.key) for name, parameter in self.parameters.items()]
         # These are small. JAX holds their programs, until `jax.clear_caches`.
         self._calls: dict[Hashable, Call] = {}
+
+    def _checked_updates(self, declared: Mapping[str, str]) -> dict[str, str]:
+        """By result and in their order, the argument that it updates."""
+        written = [name for name, parameter in self.parameters.items() if parameter.is_written]
+        pairs = {name: name for name in written if name in self.results} | dict(declared)
+        updates = {name: pairs[name] for name in self.results if name in pairs}
+        if updates != pairs or sorted(updates.values()) != sorted(written):
+            raise TypeError(
+                f"{self.name} writes {written}, but its results update {pairs}. Give each written "
+                "argument one result, by its name or with `updates`."
+            )
+        if not self.in_torch.returns_updated and any(self.parameters[n].optional for n in written):
+            raise TypeError(f"{self.name} must return a result whose argument may be left out.")
+        return updates
 
     def bind(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Every argument by name, defaults included."""
@@ -105,23 +134,44 @@ class Operator:
             setting = arguments["soc"], ambient_soc(), jax.enable_x64.value
             key = (setting, *[key_of(arguments[name]) for name, key_of in self._keys])
             call = self._calls.get(key)
-        except (AttributeError, TypeError):  # The checks will name the odd argument.
-            return self._check(arguments)
+        except (AttributeError, TypeError, OverflowError):  # The checks will name the odd argument.
+            call = self._check(arguments)
         if call is None:
             call = self._calls[key] = self._check(arguments)
+        if call.recipe.value_checks:
+            with self._naming_refusals(call.soc):
+                call.recipe.value_checks(self._known_integers(arguments))
         return call
+
+    def _known_integers(self, arguments: Mapping[str, Any]) -> Arguments:
+        def known(value: Any) -> np.ndarray | None:
+            value = unwrapped(as_integers(value))
+            storage = value.storage if isinstance(value, Tensor) else value
+            is_unknown = isinstance(storage, jax.core.Tracer | jax.ShapeDtypeStruct | None)
+            return None if is_unknown else np.asarray(value)
+
+        names = [name for name, each in self.parameters.items() if each.kind == Kind.INTEGERS]
+        return Arguments(**{name: known(arguments[name]) for name in names})
+
+    @contextlib.contextmanager
+    def _naming_refusals(
+        self, soc: Soc, is_taken_on: Callable[[Soc], bool] = lambda _: False
+    ) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            accepting = [name for name, other in FAMILIES.items() if is_taken_on(other)]
+            raise refusal.error(self.name, soc.name, accepting) from None
+        except UnimplementedError as error:
+            raise error.in_operator(self.name) from None
 
     def _check(self, arguments: Mapping[str, Any]) -> Call:
         described = vars(self.describe(arguments))
         specs = [spec for value in described.values() for spec in specs_in(value)]
         soc = self._choose_soc(arguments["soc"], specs)
         try:
-            recipe = self._recipe(soc, described)
-        except Refusal as refusal:
-            accepting = [name for name, other in FAMILIES.items() if self._takes(other, described)]
-            raise refusal.error(self.name, soc.name, accepting) from None
-        except UnimplementedError as error:
-            raise error.in_operator(self.name) from None
+            with self._naming_refusals(soc, lambda other: self._takes(other, described)):
+                recipe = self._recipe(soc, described)
         except jax.errors.InconclusiveDimensionOperation:
             shapes = ", ".join(f"`{spec.name}` has shape {spec.shape}" for spec in specs)
             raise UserTypeError(
@@ -129,7 +179,15 @@ class Operator:
                 "Export the call once for each shape."
             ) from None
         operands = {p: described[name] for name, p in self.parameters.items() if not p.is_static}
-        return Call(self.name, soc, recipe, self.results, operands, as_tensors=self.returns_tensor)
+        return Call(
+            self.name,
+            soc,
+            recipe,
+            self.results,
+            operands,
+            self.updates,
+            as_tensors=self.returns_tensor,
+        )
 
     def _recipe(self, soc: Soc, described: dict[str, Any]) -> Recipe:
         for name, value in described.items():
@@ -171,6 +229,7 @@ OPERATORS: dict[str, Operator] = {}
 def operator(
     contract: Contract,
     *results: str,
+    updates: Mapping[str, str] | None = None,
     aclnn: Sequence[str] = (),
     aclnn_defaults: Mapping[str, Mapping[str, Any]] | None = None,
     look_alikes: Sequence[Mapping[str, Any]] = (),
@@ -182,6 +241,7 @@ def operator(
     Args:
       contract: makes the chip's checks.
       results: their names, in order.
+      updates: by result, the written argument whose new value it is, unless both have one name.
       aclnn: its names after "aclnn", besides its own in camel case. Errors quote the first.
       aclnn_defaults: by such a name, the arguments that it stands for where it is called by name.
       look_alikes: static arguments that a kernel could take for the caller's. `compare` tries each
@@ -200,6 +260,7 @@ def operator(
             in_torch or InTorch(),
             returns_tensor,
             aclnn_defaults or {},
+            updates or {},
         )
         OPERATORS[declared.name] = declared
         # `help` would spell out every annotation, and bury the arguments.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jax_ascend.calling import annotations
@@ -41,6 +42,7 @@ class Kind(enum.Enum):
 
     TENSOR = "a JAX array, a NumPy array or a Tensor"
     TENSORS = "a list of JAX arrays, NumPy arrays or Tensors"
+    INTEGERS = "a list of integers that fit 32 bits, or an array"
     SCALAR = "a number or a 0-d array"
     DTYPE = "a dtype, its name or torch_npu's integer"
     FORMAT = "a format's name or ACL code"
@@ -58,6 +60,7 @@ _KIND_OF_ANNOTATION: dict[Any, Kind] = {
     annotations.Destination: Kind.TENSOR,
     annotations.GroupList: Kind.TENSOR,
     annotations.Operands: Kind.TENSORS,
+    annotations.Integers: Kind.INTEGERS,
     annotations.Scalar: Kind.SCALAR,
     annotations.DType: Kind.DTYPE,
     annotations.Format: Kind.FORMAT,
@@ -104,7 +107,7 @@ class Parameter:
 
     @property
     def is_static(self) -> bool:
-        return not self.holds_tensors and self.kind != Kind.SCALAR
+        return not self.holds_tensors and self.kind not in (Kind.SCALAR, Kind.INTEGERS)
 
     @property
     def key(self) -> Callable[[Any], Any]:
@@ -122,6 +125,8 @@ class Parameter:
         try:
             if self.kind == Kind.TENSOR:
                 return _describe_tensor(self.name, value)
+            if self.kind == Kind.INTEGERS:
+                return _describe_tensor(self.name, as_integers(value))
             if self.kind == Kind.TENSORS:
                 specs = _describe_tensors(self.name, value)
                 return None if self.optional and not specs else specs
@@ -137,6 +142,18 @@ def specs_in(described: Any) -> list[Spec]:
     """The tensors in one described argument."""
     items = described if isinstance(described, tuple) else [described]
     return [item for item in items if isinstance(item, Spec)]
+
+
+def as_integers(value: Any) -> Any:
+    """An `Integers` argument as a tensor. `jax.jit` makes a list of tracers of a list."""
+    if not isinstance(value, list | tuple | range):
+        return value
+    if any(isinstance(item, jax.core.Tracer) for item in value):
+        array = jnp.asarray(value)
+        if array.ndim != 1 or array.dtype.kind not in "iu":
+            raise TypeError
+        return array
+    return np.array(list(map(_int, value)), np.int32)
 
 
 def require_static(op: str, name: str, value: Any) -> None:
@@ -175,7 +192,12 @@ def _static_key(value: Any) -> Any:
     return kind, value
 
 
-_KEYS = {Kind.TENSOR: _tensor_key, Kind.TENSORS: _tensors_key, Kind.SCALAR: _scalar_key}
+_KEYS = {
+    Kind.TENSOR: _tensor_key,
+    Kind.TENSORS: _tensors_key,
+    Kind.INTEGERS: lambda value: _tensor_key(as_integers(value)),
+    Kind.SCALAR: _scalar_key,
+}
 
 
 def _type_text(value: Any) -> str:

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
+
 from jax_ascend.calling.domains import Domain
 from jax_ascend.calling.parameters import Arguments
 from jax_ascend.calling.results import Result
@@ -11,7 +13,26 @@ from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import Tiling
 
 # Takes a call's arrays, and returns a dict of its results by name, or else the only one.
+# For a result that updates an argument, it may give an `Update`.
 Kernel = Callable[[Arguments], Any]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Update:
+    """The parts of an argument that change, such as a token in a cache. All else keeps its bits.
+
+    It costs only as much as the parts if the argument is donated, and either has no view or is in
+    `Recipe.as_stored`. There `places` index the storage.
+
+    Attributes:
+      places: integers `[N, K]`, which index the first K axes. One that is negative or past the end
+        is skipped, and of two that are equal the last wins.
+      parts: what to put there: N of the argument's dtype, each with its other axes.
+    """
+
+    places: jax.Array
+    parts: jax.Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,12 +42,13 @@ class Recipe:
     Attributes:
       results: by the names that the operator declares. A list gives the caller a list.
       kernel: gets each tensor dense and row-major. `None` stands for a call that writes nothing,
-        whose results are zeros.
+        whose results are zeros, or else the arguments that they update.
       steps: the low-level operators that the chip's executor would record.
       tiling: how the chip would divide the work, where that is known.
       warning: what the chip would log. Each call raises it as a Python warning.
       notes: what else a plan should say of the call.
-      formula: the kernel in plain arithmetic, whose derivatives become the operator's.
+      formula: the kernel in plain arithmetic, whose derivatives become the operator's. It gives
+        whole arrays, and no `Update`.
       domains: by argument, the values that an integer tensor may hold, such as a list of groups.
       as_stored: the arguments that the kernel wants as they lie in memory, to read only a part of
         them or in their own order. `Spec.read` gives their dense values.
@@ -34,6 +56,8 @@ class Recipe:
       returns_argument: names the argument that is, untouched, the only result.
       torch_checks: those that only torch tensors must pass, such as demands on strides. The
         stand-in makes them.
+      value_checks: those on the values of `Integers`, which every call makes after all the others.
+        It gets each such argument as a NumPy array, or as `None` if it is absent or traced.
     """
 
     results: Mapping[str, Result | Sequence[Result]]
@@ -48,6 +72,7 @@ class Recipe:
     host_scalar: Callable[[Any], Any] | None = None
     returns_argument: str | None = None
     torch_checks: Callable[[], None] | None = None
+    value_checks: Callable[[Arguments], None] | None = None
 
     @property
     def workspace_size(self) -> int | None:

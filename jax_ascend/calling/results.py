@@ -37,7 +37,7 @@ class Result:
     """One result of an accepted call.
 
     Attributes:
-      spec: its shape and dtype. A written argument's own `Spec` means delivery through its view.
+      spec: its shape and dtype. One that updates an argument gets that argument's view.
       round_mode: that of the saturating cast which makes it, or `None` if none does.
       blocks: set on MX elements and on their scales.
       covers: for a scale of a rectangular tile, that tile's extent along each axis of the codes.

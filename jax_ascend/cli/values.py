@@ -61,6 +61,7 @@ def _list_of(parse: Callable[[str], Any]) -> Callable[[str], tuple[Any, ...]]:
 
 
 _PARSERS: dict[Kind, tuple[Callable[[str], Any], str]] = {
+    Kind.INTEGERS: (_list_of(_int), "integers, such as [5,8]"),
     Kind.SCALAR: (_number, "a number, such as 2, 0.5 or 1+2j"),
     Kind.DTYPE: (_name_or_code, "a dtype's name or torch_npu's integer"),
     Kind.FORMAT: (_name_or_code, Kind.FORMAT.value),

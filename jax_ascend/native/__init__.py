@@ -6,6 +6,7 @@ It knows JAX's primitives and the steps of `numerics`, and nothing of Ascend. In
 - `schedule` sorts the nodes into passes over a row. `loops` and `instructions` write them in LLVM.
 - `handler` wraps a loop nest in XLA's calling convention, with its threads.
 - `machine` compiles that, and `calls` launches it. `primitive` chooses between the two paths.
+- `overwriting` is a primitive that updates an array in place, and `copying` its machine code.
 
-Only `graph`, `plain`, `choice` and `primitive` are imported before the first CPU compilation.
+Only `graph`, `plain`, `choice` and the primitives are imported before the first CPU compilation.
 """

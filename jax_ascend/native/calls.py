@@ -23,9 +23,17 @@ _SHORTEST_ROW, _LONGEST_ROW = 256, 1 << 15  # When elements are cut into rows.
 
 
 def launch(
-    nest: Nest, processor: str, operands: Sequence[jax.Array], results: Sequence[Type], threads: int
+    nest: Nest,
+    processor: str,
+    operands: Sequence[jax.Array],
+    results: Sequence[Type],
+    threads: int,
+    aliases: dict[int, int] | None = None,
 ) -> list[jax.Array]:
-    """Runs `nest` on at most `threads`. It checks nothing, so the caller must have."""
+    """Runs `nest` on at most `threads`. It checks nothing, so the caller must have.
+
+    `aliases` gives, by the index of an operand, the result that starts out as that operand.
+    """
     name = machine.register(nest, machine.target_named(processor))
     job = Type(nest.job_shape(min(threads, os.cpu_count() or 1)), np.dtype(np.uint8))
     first = jax.typeof(operands[0])
@@ -35,7 +43,7 @@ def launch(
         manual_axis_type=first.manual_axis_type,
     )
     types = [like(*each) for each in (*results, job)]
-    return list(jax.ffi.ffi_call(name, types)(*operands)[:-1])
+    return list(jax.ffi.ffi_call(name, types, input_output_aliases=aliases)(*operands)[:-1])
 
 
 def register_empty_handler() -> None:

@@ -37,9 +37,11 @@ def run(operator: Operator, arguments: Arguments) -> Any:
         results = jax.tree.leaves(call(operands), lambda value: isinstance(value, Tensor))
         tensors = [to_device(result) for result in results]
     _label_results(labelled, tensors)
-    targets = _targets(operator, call, arguments)
+    targets = _targets(call, arguments)
     pairs = zip(targets, tensors, strict=True)
-    return _grouped(call, [new if target is None else target.copy_(new) for target, new in pairs])
+    return _returned(
+        operator, call, [new if target is None else target.copy_(new) for target, new in pairs]
+    )
 
 
 def infer(operator: Operator, arguments: Arguments, device: torch.device) -> Any:
@@ -52,10 +54,10 @@ def infer(operator: Operator, arguments: Arguments, device: torch.device) -> Any
         torch.empty(spec.shape, dtype=_torch_dtype(spec.storage_dtype), device=device)
         if target is None
         else target
-        for spec, target in zip(specs, _targets(operator, call, arguments), strict=True)
+        for spec, target in zip(specs, _targets(call, arguments), strict=True)
     ]
     _label_results(call, tensors)
-    return _grouped(call, tensors)
+    return _returned(operator, call, tensors)
 
 
 def check(operator: Operator, arguments: Arguments) -> Call:
@@ -107,19 +109,28 @@ def none_means_default(operator: Operator, name: str) -> bool:
 
 
 def written(operator: Operator) -> tuple[str, ...]:
-    return tuple(name for name, parameter in operator.parameters.items() if parameter.is_written)
+    """The arguments that it writes, in the order of their results."""
+    return tuple(operator.updates.values())
 
 
-def _targets(operator: Operator, call: Call, arguments: Arguments) -> list[torch.Tensor | None]:
+def is_returned(operator: Operator, result: str) -> bool:
+    return operator.in_torch.returns_updated or result not in operator.updates
+
+
+def _targets(call: Call, arguments: Arguments) -> list[torch.Tensor | None]:
     """For each result, the argument that receives it, if one does."""
-    names = [result.spec.name for result in call.results.values()]
-    return [arguments[name] if name in written(operator) else None for name in names]
+    return [
+        arguments[call.updates[name]] if name in call.updates else None for name in call.results
+    ]
 
 
-def _grouped(call: Call, tensors: list[torch.Tensor]) -> Any:
-    """Puts results into the tuple and the lists that the operator returns."""
+def _returned(operator: Operator, call: Call, tensors: list[torch.Tensor]) -> Any:
+    """Puts results into the tuple and the lists that torch_npu returns."""
     outline = jax.tree.structure(call.wrap([0] * len(tensors)), lambda x: isinstance(x, Tensor))
-    return jax.tree.unflatten(outline, tensors)
+    grouped = jax.tree.unflatten(outline, tensors)
+    pairs = zip(operator.results, grouped if len(operator.results) > 1 else [grouped], strict=True)
+    kept = tuple(value for name, value in pairs if is_returned(operator, name))
+    return kept[0] if len(kept) == 1 else kept or None
 
 
 def to_operand(tensor: torch.Tensor) -> np.ndarray | Tensor:

@@ -35,19 +35,20 @@ def pull_back(
         )
     names = [name for name, parameter in operator.parameters.items() if parameter.holds_tensors]
     arrays, outline = jax.tree.flatten([operands[name] for name in names])
-    given = {i: _dense(each) for i, each in enumerate(cotangents) if each is not None}
+    pairs = zip(_on_the_tape(operator, call), cotangents, strict=True)
+    given = {name: _dense(each) for name, each in pairs if each is not None}
 
-    def function(varying: dict[int, jax.Array]) -> dict[int, jax.Array]:
+    def function(varying: dict[int, jax.Array]) -> dict[str, jax.Array]:
         values = jax.tree.unflatten(
             outline, [varying.get(i, array) for i, array in enumerate(arrays)]
         )
         results = call.run(operands | dict(zip(names, values, strict=True)))
-        return {i: results[i] for i in given}
+        return {name: y for name, y in zip(call.results, results, strict=True) if name in given}
 
     with jax.enable_x64(True):
         point = {i: array for i, array in enumerate(arrays) if is_wanted[i]}
         # torch's gradient of a complex function is the conjugate of JAX's.
-        (gradients,) = jax.vjp(function, point)[1]({i: c.conj() for i, c in given.items()})
+        (gradients,) = jax.vjp(function, point)[1]({n: c.conj() for n, c in given.items()})
         return [bridge.to_device(gradients[i].conj()) for i in point]
 
 
@@ -69,13 +70,20 @@ def refuse_second_order(operator: Operator, /, *args: Any, **kwargs: Any) -> NoR
 def by_products(operator: Operator, arguments: Arguments, results: Tensors) -> Tensors:
     """The results that a device's backward pass ignores: scales, such as a norm's `rstd`."""
     call = bridge.check(operator, arguments)
-    pairs = list(zip(results, call.results.values(), strict=True))
+    pairs = list(
+        zip(results, map(call.results.__getitem__, _on_the_tape(operator, call)), strict=True)
+    )
     if any(tensor.shape != result.spec.shape for tensor, result in pairs):
         raise NotImplementedError(
             f"npu_{operator.name} fills its results by `requires_grad`, which this back end of "
             'torch.compile hides from it. Pass `backend="eager"`.'
         )
     return [tensor for tensor, result in pairs if result.role == Role.SCALE and call.recipe.formula]
+
+
+def _on_the_tape(operator: Operator, call: Call) -> list[str]:
+    """The results as autograd has them: those that torch returns, and then those it only writes."""
+    return sorted(call.results, key=lambda name: not bridge.is_returned(operator, name))
 
 
 def _dense(tensor: torch.Tensor) -> Any:
@@ -120,13 +128,14 @@ class NpuOperator(torch.autograd.Function):
     def forward(
         ctx: Any, recorder: Recorder, arguments: Arguments, outline: list[Any], *tensors: Any
     ) -> tuple[torch.Tensor, ...]:
-        written = set(tensors_in([arguments[name] for name in recorder.written]))
+        written = dict.fromkeys(tensors_in([arguments[name] for name in recorder.written]))
         ctx.save_for_backward(*[each.clone() if each in written else each for each in tensors])
         # Holding the tensors a second time would keep them alive after the backward pass.
         ctx.arguments = map_tensors(lambda _: torch.empty(0, device="cpu"), arguments)
         ctx.recorder = recorder
         outline.append(recorder.run(arguments))
-        results = tuple(tensors_in(outline))
+        returned = tuple(tensors_in(outline))
+        results = (*returned, *[each for each in written if each not in set(returned)])
         ctx.mark_dirty(*written)
         ctx.mark_non_differentiable(*recorder.constant_results(arguments, results))
         ctx.set_materialize_grads(False)

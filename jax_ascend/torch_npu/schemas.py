@@ -13,6 +13,7 @@ from jax_ascend.torch_npu import bridge
 _TYPES = {
     Kind.TENSOR: "Tensor",
     Kind.TENSORS: "Tensor[]",
+    Kind.INTEGERS: "SymInt[]",  # torch also makes such a list of an integer tensor.
     Kind.SCALAR: "Scalar",
     Kind.DTYPE: "int",  # torch turns a `torch.dtype` into its integer.
     Kind.FORMAT: "int",
@@ -37,11 +38,12 @@ def signature(operator: Operator) -> inspect.Signature:
 
 
 def forward(operator: Operator) -> str:
-    """A result that is named after a written argument is that argument."""
+    """A result that updates an argument is that argument, if torch returns it."""
     aliases = {name: f"Tensor({name}!)" for name in bridge.written(operator)}
     results = [
-        aliases.get(name, "Tensor[]" if is_list else "Tensor")
+        aliases[operator.updates[name]] if name in operator.updates else f"Tensor{'[]' * is_list}"
         for name, is_list in zip(operator.results, operator.returns_lists, strict=True)
+        if bridge.is_returned(operator, name)
     ]
     return f"npu_{operator.name}({_arguments(operator, aliases)}) -> ({', '.join(results)})"
 
@@ -78,6 +80,6 @@ def _default(kind: Kind, value: Any) -> Any:
             return FORMAT_CODES[format_name(value)]
         case Kind.FLOAT:
             return float(value)
-        case Kind.INTS | Kind.BOOLS | Kind.TENSORS:
+        case Kind.INTS | Kind.INTEGERS | Kind.BOOLS | Kind.TENSORS:
             return list(value) if isinstance(value, Sequence) else [value]
     return value

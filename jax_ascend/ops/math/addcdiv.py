@@ -89,7 +89,7 @@ def _torch_rules(args: Arguments, _requiring_grad: frozenset[str]) -> dict[str, 
     return {}
 
 
-@operator(_contract, "y", in_torch=InTorch(is_aten=True, rules=_torch_rules))
+@operator(_contract, "y", updates={"y": "out"}, in_torch=InTorch(is_aten=True, rules=_torch_rules))
 def addcdiv(
     x: Operand[Out],
     tensor1: Operand[Out],

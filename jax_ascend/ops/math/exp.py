@@ -52,7 +52,7 @@ def _recipe(soc: Soc, x: Spec, result: str, out: Spec | None) -> Recipe:
     )
 
 
-@operator(_contract, "y", in_torch=InTorch(is_aten=True))
+@operator(_contract, "y", updates={"y": "out"}, in_torch=InTorch(is_aten=True))
 def exp(x: Operand[Out], *, out: Destination[Out] | None = None, soc: str | None = None) -> Out:
     """The exponential. Half types go through float32, and bool and int64 give float32.
 

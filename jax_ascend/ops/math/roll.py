@@ -79,7 +79,7 @@ def _steps(soc: Soc, x: Spec, axes: list[int]) -> tuple[str, ...]:
     return ("Contiguous", *steps, "ViewCopy")
 
 
-@operator(_contract, "y", in_torch=InTorch(is_aten=True))
+@operator(_contract, "y", updates={"y": "out"}, in_torch=InTorch(is_aten=True))
 def roll(
     x: Operand[Out],
     shifts: int | Sequence[int],

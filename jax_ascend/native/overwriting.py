@@ -1,0 +1,103 @@
+"""Replaces parts of an array, bit for bit, in the array's own buffer if nothing else needs it.
+
+XLA's CPU back end updates bfloat16 and FP8 by way of a wider float, which rewrites NaNs and copies
+the whole array. A bitcast to integers keeps the NaNs, but is such a copy too. So on a CPU the parts
+are copied by a foreign call whose result is its first operand.
+"""
+
+import functools
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
+
+from jax_ascend.core.movement import bit_for_bit
+from jax_ascend.core.sharding import is_for_export, is_on_one_device, run_compiled
+from jax_ascend.native import choice
+
+_SKIPPED = np.int32(-1)  # On every axis of a place.
+
+
+def overwrite(array: jax.Array, places: jax.Array, parts: jax.Array) -> jax.Array:
+    """`array`, with `parts[n]` in place of `array[*places[n]]` for each `n` in turn.
+
+    `places` is `[N, K]` and indexes the first K axes. A place outside the array, which includes
+    any negative one, is skipped.
+    """
+    count, depth = places.shape
+    chex.assert_equal((parts.shape, parts.dtype), ((count, *array.shape[depth:]), array.dtype))
+    if array.size == 0 or count == 0:
+        return array
+    # A wider index is judged before it is narrowed. An unsigned one that turns negative is too big.
+    narrow = places.astype(jnp.int32)
+    is_inside = (narrow.astype(places.dtype) == places) & (narrow >= 0)
+    is_inside &= narrow < np.array([array.shape[:depth]], np.int32)
+    checked = jnp.where(is_inside.all(1, keepdims=True), narrow, _SKIPPED)
+    return _overwrite_p.bind(array, checked, parts, processor=choice.processor())
+
+
+def _result_type(array: ShapedArray, *others: ShapedArray, processor: str) -> ShapedArray:
+    varying = array.manual_axis_type.varying.union(*(x.manual_axis_type.varying for x in others))
+    manual = array.manual_axis_type.update(varying=varying)
+    return array.update(weak_type=False, manual_axis_type=manual)
+
+
+def _batched(
+    operands: Sequence[jax.Array], axes: Sequence[int | None], *, processor: str
+) -> tuple[jax.Array, int]:
+    """A mapped axis is one more axis of each place."""
+    pairs = list(zip(operands, axes, strict=True))
+    size = next(x.shape[axis] for x, axis in pairs if axis is not None)
+
+    def in_front(x: jax.Array, axis: int | None) -> jax.Array:
+        if axis is None:
+            return bit_for_bit(lambda x: jax.lax.broadcast(x, [size]), x)
+        return bit_for_bit(lambda x: jnp.moveaxis(x, axis, 0), x) if axis else x
+
+    array, places, parts = (in_front(*pair) for pair in pairs)
+    member = jax.lax.broadcasted_iota(jnp.int32, (*places.shape[:2], 1), 0)
+    places = jax.lax.collapse(jnp.concatenate([member, places], -1), 0, 2)
+    return overwrite(array, places, bit_for_bit(lambda x: jax.lax.collapse(x, 0, 2), parts)), 0
+
+
+def _in_xla(array: jax.Array, places: jax.Array, parts: jax.Array) -> jax.Array:
+    """A scatter leaves open which of two parts for one place wins, so only the last is kept."""
+    *columns, order = jax.lax.sort(
+        [*places.T, jnp.arange(len(places), dtype=jnp.int32)], num_keys=places.shape[1] + 1
+    )
+    ordered = jnp.stack(columns, 1)
+    is_last = jnp.append((ordered[1:] != ordered[:-1]).any(1), True)
+    kept = jnp.where((is_last & (columns[0] != _SKIPPED))[:, None], ordered, len(array))
+
+    def scatter(array: jax.Array, parts: jax.Array) -> jax.Array:
+        return array.at[tuple(kept.T)].set(parts[order], mode="drop")
+
+    return bit_for_bit(scatter, array, parts)
+
+
+def _lower(context: mlir.LoweringRuleContext, *operands: Any, processor: str) -> Any:
+    return mlir.lower_fun(_in_xla, multiple_results=False)(context, *operands)
+
+
+def _lower_for_cpu(context: mlir.LoweringRuleContext, *operands: Any, processor: str) -> Any:
+    is_wanted = processor != choice.PLAIN and not is_for_export(context)
+    if not (is_wanted and is_on_one_device(context) and choice.is_available()):
+        return _lower(context, *operands, processor=processor)
+    copying = importlib.import_module("jax_ascend.native.copying")
+    function = functools.partial(copying.copy_parts, processor=processor)
+    return mlir.lower_fun(function, multiple_results=False)(context, *operands)
+
+
+_overwrite_p = Primitive("overwrite")
+_overwrite_p.def_impl(functools.partial(run_compiled, _overwrite_p))
+_overwrite_p.def_abstract_eval(_result_type)
+batching.primitive_batchers[_overwrite_p] = _batched
+mlir.register_lowering(_overwrite_p, _lower)
+mlir.register_lowering(_overwrite_p, _lower_for_cpu, platform="cpu")
