@@ -11,6 +11,7 @@ import torch
 from torch.autograd import forward_ad
 
 from jax_ascend.calling import Operator, Role
+from jax_ascend.calling.call import Call
 from jax_ascend.torch_npu import backend, bridge
 from jax_ascend.torch_npu.backend import Op
 from jax_ascend.torch_npu.bridge import Arguments
