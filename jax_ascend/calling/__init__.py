@@ -10,6 +10,7 @@ from jax_ascend.calling.annotations import (
     Operand,
     Operands,
     Out,
+    Patched,
     Scalar,
     Updated,
 )
@@ -23,8 +24,9 @@ from jax_ascend.calling.operators import (
     operator,
 )
 from jax_ascend.calling.parameters import Arguments, DefaultName, Kind
-from jax_ascend.calling.recipe import Kernel, Recipe, Update, launch
+from jax_ascend.calling.recipe import Kernel, Recipe, launch
 from jax_ascend.calling.results import Blocks, Result, Role
+from jax_ascend.kernels.updates import Update
 
 __all__ = [
     "OPERATORS",
@@ -44,6 +46,7 @@ __all__ = [
     "Operands",
     "Operator",
     "Out",
+    "Patched",
     "Recipe",
     "Result",
     "Role",

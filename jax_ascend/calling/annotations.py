@@ -35,6 +35,9 @@ Operands = TypeAliasType("Operands", Sequence[Operand[Out]], type_params=(Out,))
 # A tensor that it reads and then writes, and one that it only writes.
 Updated = TypeAliasType("Updated", Operand[Out], type_params=(Out,))
 Destination = TypeAliasType("Destination", Operand[Out] | jax.ShapeDtypeStruct, type_params=(Out,))
+# A tensor such as a cache, of which it replaces parts. Its kernel does not get it, and gives an
+# `Update` for it.
+Patched = TypeAliasType("Patched", Operand[Out], type_params=(Out,))
 # A tensor for which torch_npu also takes a Python list of integers. That form is not implemented.
 GroupList = TypeAliasType("GroupList", Operand[Out], type_params=(Out,))
 # Integers that are data, such as lengths. A list stands for an int32 array of rank 1, and is

@@ -13,7 +13,7 @@ import numpy as np
 
 from jax_ascend.calling import gradients
 from jax_ascend.calling.parameters import Arguments, Kind, Parameter, as_integers, specs_in
-from jax_ascend.calling.recipe import Kernel, Recipe, Update
+from jax_ascend.calling.recipe import Kernel, Recipe
 from jax_ascend.calling.results import Result, flattened
 from jax_ascend.calling.sealing import refuse_fast_math, sealed
 from jax_ascend.core.dtypes import is_64_bit
@@ -22,7 +22,7 @@ from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec, unshared
 from jax_ascend.core.tensor import Tensor, unwrapped
-from jax_ascend.native.overwriting import overwrite
+from jax_ascend.kernels.updates import Update
 from jax_ascend.numerics.variation import FreeStep, Variation, varied
 
 # Within `with shapes_only(True)`, calls make all their checks but trace no kernel, and give zeros.
@@ -38,6 +38,8 @@ class Call:
     Attributes:
       results: in the operator's order, with those of a list `y` named `y0`, `y1` and so on.
       updates: by result, the argument that it updates in this call.
+      patched: the `Patched` arguments. A caller who owns their memory may run the call with `None`
+        for them. Each of their results is then the `Update`, for that caller to apply.
     """
 
     def __init__(
@@ -62,6 +64,7 @@ class Call:
         self.results: dict[str, Result] = flattened(self._declared)
         self._integers = {each.name for each in operands if each.kind == Kind.INTEGERS}
         self._unread = {parameter.name for parameter in operands if not parameter.is_read}
+        self.patched = [parameter.name for parameter in operands if parameter.is_patched]
         specs = [spec for value in operands.values() for spec in specs_in(value)]
         outputs = [result.spec for result in self.results.values()]
         for result, spec in zip(self.results, outputs, strict=True):
@@ -155,7 +158,10 @@ class Call:
         """The results as the caller gets them."""
         if self._as_tensors:
             pairs = zip(self._layouts, storages, strict=True)
-            storages = [Tensor.tree_unflatten(layout, [storage]) for layout, storage in pairs]
+            storages = [
+                each if isinstance(each, Update) else Tensor.tree_unflatten(layout, [each])
+                for layout, each in pairs
+            ]
         if self._has_lists:
             rest = iter(storages)
             storages = [
@@ -179,7 +185,8 @@ class Call:
                 return described.read(given[name])
             return list(map(Spec.read, described, given[name]))
 
-        read = {name: each for name, each in self._operands.items() if name not in self._unread}
+        hidden = {*self._unread, *self.patched}
+        read = {name: each for name, each in self._operands.items() if name not in hidden}
         return Arguments(**{name: dense(name, described) for name, described in read.items()})
 
     def _evaluate(self, kernel: Kernel | None, arrays: Arguments) -> dict[str, jax.Array | Update]:
@@ -192,7 +199,7 @@ class Call:
         for name, result in self.results.items():
             spec, is_unwritten = result.spec, kernel is None or not result.is_defined
             if spec.is_empty or (is_unwritten and computed.get(name) is None):
-                is_kept = self.updates.get(name) in vars(arrays) and not spec.is_empty
+                is_kept = name in self.updates and self.updates[name] not in self._unread
                 computed[name] = (
                     self._no_update(spec) if is_kept else jnp.zeros(spec.shape, spec.storage_dtype)
                 )
@@ -219,20 +226,24 @@ class Call:
         """Applies each `Update` afterwards, since nothing inside a seal may be written over."""
 
         def finished(storages: Sequence[Any]) -> list[jax.Array]:
+            pairs = zip(self._inputs, storages, strict=True)
+            delivered = deliver([None if name in self.patched else each for name, each in pairs])
             return [
                 self._updated(name, storages, value) if isinstance(value, Update) else value
-                for name, value in zip(self.results, deliver(storages), strict=True)
+                for name, value in zip(self.results, delivered, strict=True)
             ]
 
         return finished
 
-    def _updated(self, name: str, storages: Sequence[Any], update: Update) -> jax.Array:
+    def _updated(self, name: str, storages: Sequence[Any], update: Update) -> Any:
         """The storage of the result `name`."""
         spec, argument = self.results[name].spec, self.updates[name]
         storage = storages[self._inputs.index(argument)]
+        if storage is None:
+            return update
         if argument in self.recipe.as_stored:
-            return overwrite(storage, update.places, update.parts)
-        return spec.write(storage, overwrite(spec.read(storage), update.places, update.parts))
+            return update.applied_to(storage)
+        return spec.write(storage, update.applied_to(spec.read(storage)))
 
     def _deliver(
         self, kernel: Kernel | None, storages: Sequence[Any], rounds: bool = False

@@ -85,6 +85,28 @@ def picks_among(count: int) -> Domain:
     return Domain(draw)
 
 
+def slots_among(count: int, *, may_overrun: bool = False, used: int | None = None) -> Domain:
+    """Slots of a cache that has `count`. A negative one is padding, and tokens that share one race.
+
+    `may_overrun` says that the chip skips a slot past the end, and `used` how many it reads.
+    """
+
+    def draw(random: np.random.Generator, shape: Shape) -> np.ndarray:
+        size = math.prod(shape)
+        slots = np.full(size, -1)
+        slots[:count] = random.choice(count, min(size, count), replace=False)
+        return slots.reshape(shape)
+
+    def fault(values: np.ndarray) -> str | None:
+        slots = values.ravel()[:used]
+        if not may_overrun and slots.size and (high := int(slots.max())) >= count:
+            return f"holds {high}, but the cache has only {count} slots"
+        written, times = np.unique(slots[(slots >= 0) & (slots < count)], return_counts=True)
+        return f"gives slot {written[times > 1][0]} to several tokens" if any(times > 1) else None
+
+    return Domain(draw, fault)
+
+
 def group_ends(rows: int, *, covers: bool = False) -> Domain:
     """The row at which each group ends. The last one drawn ends at `rows`.
 

@@ -43,12 +43,14 @@ class InTorch:
         arguments to change.
       returns_updated: whether it returns the arguments that it writes. If not, it returns only the
         other results, or `None`.
+      functional: the name of a second function, which writes nothing and returns every result.
     """
 
     is_aten: bool = False
     hidden: tuple[str, ...] = ()
     rules: Callable[[Arguments, frozenset[str]], Mapping[str, Any]] | None = None
     returns_updated: bool = True
+    functional: str | None = None
 
 
 class Operator:
@@ -65,12 +67,16 @@ class Operator:
         returns_tensor: bool,
         aclnn_defaults: Mapping[str, Mapping[str, Any]],
         updates: Mapping[str, str],
+        atb: str | None,
     ) -> None:
         self.function, self.contract, self.results = function, contract, results
         self.look_alikes, self.in_torch, self.returns_tensor = look_alikes, in_torch, returns_tensor
         self.name = function.__name__
         camel_case = "Inplace" * self.name.endswith("_") + self.name.title().replace("_", "")
-        self.aclnn_names = tuple(f"aclnn{name}" for name in dict.fromkeys([*aclnn, camel_case]))
+        in_aclnn = () if atb else dict.fromkeys([*aclnn, camel_case])
+        self.aclnn_names = tuple(f"aclnn{name}" for name in in_aclnn)
+        self.atb_name = atb and f"{atb}Operation"
+        self.torch_name = f"_npu_{self.name}" if atb else f"npu_{self.name}"
         self._aclnn_defaults = {f"aclnn{name}": each for name, each in aclnn_defaults.items()}
         annotations = typing.get_type_hints(function)
         declared = inspect.signature(function).parameters
@@ -232,6 +238,7 @@ def operator(
     updates: Mapping[str, str] | None = None,
     aclnn: Sequence[str] = (),
     aclnn_defaults: Mapping[str, Mapping[str, Any]] | None = None,
+    atb: str | None = None,
     look_alikes: Sequence[Mapping[str, Any]] = (),
     in_torch: InTorch | None = None,
     returns_tensor: bool = False,
@@ -244,6 +251,8 @@ def operator(
       updates: by result, the written argument whose new value it is, unless both have one name.
       aclnn: its names after "aclnn", besides its own in camel case. Errors quote the first.
       aclnn_defaults: by such a name, the arguments that it stands for where it is called by name.
+      atb: for an operator of the ATB library, its name there before "Operation". It has none in
+        aclnn, and torch_npu's starts with `_npu_`.
       look_alikes: static arguments that a kernel could take for the caller's. `compare` tries each
         set, and names it after its first argument.
       in_torch: what the stand-in must know.
@@ -261,6 +270,7 @@ def operator(
             returns_tensor,
             aclnn_defaults or {},
             updates or {},
+            atb,
         )
         OPERATORS[declared.name] = declared
         # `help` would spell out every annotation, and bury the arguments.
@@ -283,7 +293,7 @@ def dispatch(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
 def find_operator(op: Callable[..., Any] | str) -> Operator:
     """The operator that a public function stands for, or its name here, in torch_npu or aclnn."""
     for known in OPERATORS.values():
-        names = (known.name, f"npu_{known.name}", *known.aclnn_names)
+        names = (known.name, known.torch_name, *known.aclnn_names)
         if op is known.function or (isinstance(op, str) and op in names):
             return known
     raise (UserValueError if isinstance(op, str) else UserTypeError)(

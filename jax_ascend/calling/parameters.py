@@ -57,6 +57,7 @@ class Kind(enum.Enum):
 _KIND_OF_ANNOTATION: dict[Any, Kind] = {
     annotations.Operand: Kind.TENSOR,
     annotations.Updated: Kind.TENSOR,
+    annotations.Patched: Kind.TENSOR,
     annotations.Destination: Kind.TENSOR,
     annotations.GroupList: Kind.TENSOR,
     annotations.Operands: Kind.TENSORS,
@@ -80,6 +81,7 @@ class Parameter:
     optional: bool
     is_read: bool
     is_written: bool
+    is_patched: bool
     has_list_form: bool
 
     @classmethod
@@ -97,7 +99,8 @@ class Parameter:
             _KIND_OF_ANNOTATION[base],
             optional=types.NoneType in options,
             is_read=base is not annotations.Destination,
-            is_written=base in (annotations.Destination, annotations.Updated),
+            is_written=base in (annotations.Destination, annotations.Updated, annotations.Patched),
+            is_patched=base is annotations.Patched,
             has_list_form=base is annotations.GroupList,
         )
 

@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import jax
-
 from jax_ascend.calling.domains import Domain
 from jax_ascend.calling.parameters import Arguments
 from jax_ascend.calling.results import Result
@@ -15,24 +13,6 @@ from jax_ascend.core.tiling import Tiling
 # Takes a call's arrays, and returns a dict of its results by name, or else the only one.
 # For a result that updates an argument, it may give an `Update`.
 Kernel = Callable[[Arguments], Any]
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Update:
-    """The parts of an argument that change, such as a token in a cache. All else keeps its bits.
-
-    It costs only as much as the parts if the argument is donated, and either has no view or is in
-    `Recipe.as_stored`. There `places` index the storage.
-
-    Attributes:
-      places: integers `[N, K]`, which index the first K axes. One that is negative or past the end
-        is skipped, and of two that are equal the last wins.
-      parts: what to put there: N of the argument's dtype, each with its other axes.
-    """
-
-    places: jax.Array
-    parts: jax.Array
 
 
 @dataclasses.dataclass(frozen=True)

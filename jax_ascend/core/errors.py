@@ -6,7 +6,7 @@ from typing import Literal, Self
 NULL_ARGUMENT = 161001
 INVALID_ARGUMENT = 161002
 
-StageName = Literal["torch", "aclnn", "tiling"]
+StageName = Literal["torch", "aclnn", "tiling", "atb"]
 
 
 class UserError(Exception):
@@ -76,7 +76,7 @@ class AclnnError(CallError, UserValueError):
 
     Attributes:
       status: 161001 for a missing argument, 161002 for an invalid one.
-      stage: the layer that refuses on a device: "torch", "aclnn" or "tiling".
+      stage: the layer that refuses on a device: "torch", "aclnn", "tiling" or "atb".
       operator: the operator's name, such as "quant_matmul".
       argument: the name of the argument at fault, or `None` if the chip lacks the operator.
       rule: what is wrong, such as "`x` has rank 1 (shape [8]), but needs rank 2 or more".

@@ -148,6 +148,11 @@ class Spec:
         return storage_formats.Tiles(self.format, shape, self.storage_dtype.itemsize)
 
     @property
+    def _is_only_labelled(self) -> bool:
+        """Whether its tiled format moves no element, so that reading and writing need no copy."""
+        return self.format in TILED_FORMATS and not self.is_transposed and self.tiles.is_in_order
+
+    @property
     def text(self) -> str:
         """The logical type and shape, and the storage's where that differs."""
         logical = type_text(self.dtype, shape_in_elements(self.shape, self.dtype))
@@ -214,6 +219,8 @@ class Spec:
             values = self.tiles.values(tiles)
             return values.mT if self.is_transposed else values
 
+        if self._is_only_labelled:
+            return storage.reshape(self.shape)
         if self.format in TILED_FORMATS:
             return bit_for_bit(untiled, storage)
         return bit_for_bit(self.layout.view.read, storage) if self.layout.view else storage
@@ -224,8 +231,8 @@ class Spec:
             assert self.layout.view is not None
             assert storage is not None
             return bit_for_bit(self.layout.view.write, storage, values)
-        if self.format not in TILED_FORMATS:
-            return values
+        if self.format not in TILED_FORMATS or self._is_only_labelled:
+            return values.reshape(self.storage_shape)
 
         def tiled(values: jax.Array) -> jax.Array:
             upright = values.mT if self.is_transposed else values

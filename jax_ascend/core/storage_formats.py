@@ -79,8 +79,16 @@ class Tiles:
         merged = (math.prod(self.moved[:3]), *self.moved[3:])
         self.storage = merged if format == "FRACTAL_Z" else self.moved
 
+    @property
+    def is_in_order(self) -> bool:
+        """Whether the storage is just the values in row-major order, as for a labelled cache."""
+        moving = [axis for axis in self.order if self.split[axis] > 1]
+        return self.padded == self.logical and moving == sorted(moving)
+
     def laid_out(self, values: Array) -> Array:
         """The storage of logical values, with zero bits as padding."""
+        if self.is_in_order:
+            return values.reshape(self.storage)
         padding = [(0, full - size) for size, full in zip(self.logical, self.padded, strict=True)]
         padded = values.__array_namespace__().pad(values.reshape(self.logical), padding)
         return padded.reshape(self.split).transpose(self.order).reshape(self.storage)

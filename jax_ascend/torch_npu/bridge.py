@@ -11,37 +11,43 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from jax_ascend.calling import Kind, Operator
+from jax_ascend.calling import Kind, Operator, Update
 from jax_ascend.calling.call import Call
 from jax_ascend.core.checks import TORCH, Shape
 from jax_ascend.core.dtypes import DTYPES, dtype_name
-from jax_ascend.core.storage_formats import TILED_FORMATS, can_tile, storage_shape
+from jax_ascend.core.storage_formats import TILED_FORMATS, Tiles, can_tile, storage_shape
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.core.views import View
 from jax_ascend.torch_npu import chip, memory
 from jax_ascend.torch_npu.memory import host_of, label_of, map_tensors, tensors_in
+from jax_ascend.torch_npu.patching import patch
 
 Arguments = dict[str, Any]
 
 
 def run(operator: Operator, arguments: Arguments) -> Any:
     """Calls an operator on the current chip. A result is a new npu tensor or a written argument."""
-    # A label changes what a chip accepts, but no value. So only the checks see it, and nothing is
-    # tiled. torch's own functions convert a tiled tensor before they call aclnn.
+    # Outside ATB, a label changes what a chip accepts, but no value. So only the checks see it, and
+    # nothing is tiled. torch's own functions convert a tiled tensor before they call aclnn.
     sees_tiles = not operator.in_torch.is_aten and any(map(_is_tiled, tensors_in(arguments)))
     labelled = check(operator, arguments) if sees_tiles else None
-    call, operands = prepare(operator, arguments, to_operand)
+    call, operands = prepare(operator, arguments, _with_label if operator.atb_name else to_operand)
     labelled = labelled or call
     _check_in_torch(labelled)
     with jax.enable_x64(True):
-        results = jax.tree.leaves(call(operands), lambda value: isinstance(value, Tensor))
-        tensors = [to_device(result) for result in results]
+        returned = call(operands | dict.fromkeys(call.patched))  # A cache never enters JAX.
+        results = jax.tree.leaves(returned, lambda value: isinstance(value, Tensor | Update))
+        # The operands share torch's memory, so nothing is written while the call may be running.
+        tensors = list(map(_delivered, jax.block_until_ready(results), _targets(call, arguments)))
     _label_results(labelled, tensors)
-    targets = _targets(call, arguments)
-    pairs = zip(targets, tensors, strict=True)
-    return _returned(
-        operator, call, [new if target is None else target.copy_(new) for target, new in pairs]
-    )
+    return _returned(operator, call, tensors)
+
+
+def _delivered(result: jax.Array | Tensor | Update, target: torch.Tensor | None) -> torch.Tensor:
+    if isinstance(result, Update):
+        assert target is not None
+        return patch(target, result)
+    return to_device(result) if target is None else target.copy_(to_device(result))
 
 
 def infer(operator: Operator, arguments: Arguments, device: torch.device) -> Any:
@@ -140,6 +146,15 @@ def to_operand(tensor: torch.Tensor) -> np.ndarray | Tensor:
     span = host.as_strided([_span(view)], [1])
     # Not `.numpy()`, after which torch would never resize this storage.
     return _viewed(np.from_dlpack(span.view(torch.uint8)).view(_word(host.dtype)), view, host.dtype)
+
+
+def _with_label(tensor: torch.Tensor) -> np.ndarray | Tensor:
+    """`to_operand`, with the tiled format. A labelled cache is in order, so it is still shared."""
+    operand, format = to_operand(tensor), label_of(tensor).format
+    if not _is_tiled(tensor):
+        return operand
+    tiles = Tiles(format, operand.shape, tensor.itemsize)
+    return Tensor(tiles.laid_out(np.asarray(operand)), shape=operand.shape, format=format)
 
 
 def _described(tensor: torch.Tensor) -> jax.ShapeDtypeStruct | Tensor:

@@ -31,7 +31,7 @@ def pull_back(
     call, operands = bridge.prepare(operator, arguments, _dense)
     if call.recipe.kernel and not call.recipe.formula:
         raise NotImplementedError(
-            f"npu_{operator.name} has no backward pass for this call. Detach its inputs or its "
+            f"{operator.torch_name} has no backward pass for this call. Detach its inputs or its "
             "results, or call it under `torch.no_grad()`."
         )
     names = [name for name, parameter in operator.parameters.items() if parameter.holds_tensors]
@@ -64,7 +64,7 @@ def infer_gradients(
 def refuse_second_order(operator: Operator, /, *args: Any, **kwargs: Any) -> NoReturn:
     """The `Backward` of a backward pass."""
     raise NotImplementedError(
-        f"npu_{operator.name} has no second-order gradient. Write it with torch's own operators."
+        f"{operator.torch_name} has no second-order gradient. Write it with torch's own operators."
     )
 
 
@@ -76,7 +76,7 @@ def by_products(operator: Operator, arguments: Arguments, results: Tensors) -> T
     )
     if any(tensor.shape != result.spec.shape for tensor, result in pairs):
         raise NotImplementedError(
-            f"npu_{operator.name} fills its results by `requires_grad`, which this back end of "
+            f"{operator.torch_name} fills its results by `requires_grad`, which this back end of "
             'torch.compile hides from it. Pass `backend="eager"`.'
         )
     return [tensor for tensor, result in pairs if result.role == Role.SCALE and call.recipe.formula]

@@ -10,7 +10,7 @@ import torch
 from jax_ascend.calling import OPERATORS, Operator
 from jax_ascend.torch_npu import backend, bridge, format_cast, gradients, schemas
 from jax_ascend.torch_npu.backend import Kernel, Op
-from jax_ascend.torch_npu.memory import DEVICE, check_on_device, tensors_in
+from jax_ascend.torch_npu.memory import DEVICE, check_on_device, map_tensors, tensors_in
 from jax_ascend.torch_npu.refusals import as_runtime_errors
 
 _PRIVATE = "jax_ascend"  # The namespace of the operators that torch_npu does not have.
@@ -21,8 +21,8 @@ def define_all() -> dict[str, Any]:
     """Defines the operators that torch does not know yet, and returns all of them by name."""
     if not _defined:
         _define_casts()
-    for name, operator in OPERATORS.items():
-        if f"npu_{name}" not in _defined and not operator.in_torch.is_aten:
+    for operator in OPERATORS.values():
+        if operator.torch_name not in _defined and not operator.in_torch.is_aten:
             _define_operator(operator)
     return _defined
 
@@ -34,8 +34,8 @@ def _define_operator(operator: Operator) -> None:
     def infer(**arguments: Any) -> Any:
         return bridge.infer(operator, arguments, _device_of(arguments))
 
-    written = bridge.written(operator)
-    op = _define("npu", schemas.forward(operator), run, infer, written)
+    written, namespace = bridge.written(operator), "atb" if operator.atb_name else "npu"
+    op = _define(namespace, schemas.forward(operator), run, infer, written)
     # An operator of its own, so that torch can trace a backward pass without running it.
     backward = _define(
         _PRIVATE,
@@ -47,10 +47,30 @@ def _define_operator(operator: Operator) -> None:
     backend.library(_PRIVATE).impl(backward, gradients.Recorder(backward, refusal), "Autograd")
     constant_results = functools.partial(gradients.by_products, operator)
     recorder = gradients.Recorder(op, backward, constant_results, written)
-    backend.library("npu").impl(op, recorder, "Autograd")
+    backend.library(namespace).impl(op, recorder, "Autograd")
     doc = inspect.getdoc(operator.function) or ""
     origin = f"This is `jax_ascend.{operator.name}` on npu tensors, and `install` chooses the chip."
     _publish(op, schemas.signature(operator), f"{origin}\n\n{doc}")
+    if operator.in_torch.functional:
+        _define_functional(operator, op)
+
+
+def _define_functional(operator: Operator, writing: Op) -> None:
+    """For an operator whose results are all arguments that it writes."""
+
+    def on_copies(*args: Any, **kwargs: Any) -> Any:
+        arguments = backend.by_name(op, args, kwargs)
+        copies = map_tensors(torch.clone, {n: arguments[n] for n in bridge.written(operator)})
+        writing(**arguments | copies)
+        return tuple(copies.values()) if len(copies) > 1 else copies.popitem()[1]
+
+    library = backend.library("npu")
+    op = backend.find_op("npu", library.define(schemas.functional(operator)))
+    library.impl(op, on_copies, "CompositeImplicitAutograd")
+    doc = (
+        f"This is `{operator.torch_name}` on copies of the tensors that it writes. It returns them."
+    )
+    _publish(op, schemas.signature(operator), doc)
 
 
 def _define_casts() -> None:
@@ -77,7 +97,7 @@ def _define(
         def kernel(*args: Any, **kwargs: Any) -> Any:
             arguments = backend.by_name(op, args, kwargs)
             check_on_device(name, arguments, written, _device_of(arguments))
-            with as_runtime_errors(name.removeprefix("npu_")):
+            with as_runtime_errors(name.removeprefix("_").removeprefix("npu_")):
                 return implementation(**arguments)
 
         return kernel

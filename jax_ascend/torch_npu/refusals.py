@@ -33,8 +33,11 @@ def as_runtime_errors(name: str) -> Iterator[None]:
 
 def _converted(name: str, error: AclnnError) -> RefusedError:
     known = OPERATORS.get(name) or OPERATORS.get(name.removesuffix("_"))
-    aclnn_name = known.aclnn_names[0] if known else f"aclnn{name.title().replace('_', '')}"
-    failed_call = f"call {aclnn_name} failed, error code is {error.status}\n"
+    if known and known.atb_name:
+        failed_call = f"{known.atb_name} failed\n"
+    else:
+        aclnn_name = known.aclnn_names[0] if known else f"aclnn{name.title().replace('_', '')}"
+        failed_call = f"call {aclnn_name} failed, error code is {error.status}\n"
     converted = RefusedError(f"{'' if error.stage == 'torch' else failed_call}{error}")
     vars(converted).update(vars(error))
     return converted

@@ -45,13 +45,18 @@ def forward(operator: Operator) -> str:
         for name, is_list in zip(operator.results, operator.returns_lists, strict=True)
         if bridge.is_returned(operator, name)
     ]
-    return f"npu_{operator.name}({_arguments(operator, aliases)}) -> ({', '.join(results)})"
+    return f"{operator.torch_name}({_arguments(operator, aliases)}) -> ({', '.join(results)})"
+
+
+def functional(operator: Operator) -> str:
+    results = ", ".join("Tensor" for _ in operator.results)
+    return f"{operator.in_torch.functional}({_arguments(operator, {})}) -> ({results})"
 
 
 def backward(operator: Operator) -> str:
     """Takes the results' gradients and a flag for each tensor argument, and then the arguments."""
     arguments = f"Tensor?[] cotangents, bool[] is_wanted, {_arguments(operator, {})}"
-    return f"npu_{operator.name}_backward({arguments}) -> Tensor[]"
+    return f"{operator.torch_name}_backward({arguments}) -> Tensor[]"
 
 
 def _arguments(operator: Operator, types: dict[str, str]) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jax_ascend.calling import OPERATORS
 from jax_ascend.core.storage_formats import TILED_FORMATS
 from validation.catalogue.entry import Entry, Results
 from validation.catalogue.notation import Arguments, is_wrapped
@@ -16,11 +17,12 @@ _REORDERED_SUM = {"rtol": 1e-6, "atol": 0}
 
 
 def by_name(entry: Entry, returned: Any) -> Results:
-    """What an operator or its oracle returned, as NumPy arrays. Tiles stay tiles."""
+    """What an operator or its oracle returned, as NumPy arrays. New tiles stay tiles."""
 
     def values(result: Any) -> np.ndarray:
         is_tiled = is_wrapped(result) and result.format in TILED_FORMATS
-        return np.asarray(result.storage if is_tiled else result)
+        is_new = not OPERATORS[entry.name].updates
+        return np.asarray(result.storage if is_tiled and is_new else result)
 
     results = returned if len(entry.results) > 1 else [returned]
     arrays = jax.tree.map(values, list(results), is_leaf=is_wrapped)

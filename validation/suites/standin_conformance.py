@@ -163,8 +163,11 @@ def _check(case: Case) -> str | None:
         dtype = getattr(torch, case.outputs[0].dtype.name)
         given["out"] = torch.empty(0, dtype=dtype, device="npu")
 
-    if not OPERATORS[case.op].in_torch.is_aten:
-        result = getattr(sys.modules["torch_npu"], f"npu_{case.op}")(**given)
+    operator = OPERATORS[case.op]
+    if not operator.in_torch.is_aten:
+        result = getattr(sys.modules["torch_npu"], operator.torch_name)(**given)
+        if not operator.in_torch.returns_updated:  # What counts is what was written.
+            result = [[given[name] for name in operator.updates.values()], result]
     else:
         x, overloads = given.pop("x"), getattr(torch.ops.aten, case.op)
         out = given.pop("out", None)

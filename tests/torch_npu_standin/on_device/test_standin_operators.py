@@ -17,10 +17,15 @@ def random(*shape, dtype=torch.float32, **options):
 
 def test_every_operator_is_offered():
     for name in OPERATORS.keys() - {"exp", "exp_", "addcdiv", "addcdiv_", "roll"}:
-        function = getattr(torch_npu, f"npu_{name}")
-        assert function.default is getattr(torch.ops.npu, f"npu_{name}").default
+        is_atb = bool(OPERATORS[name].atb_name)
+        spelled, namespace = (
+            "_" * is_atb + f"npu_{name}",
+            torch.ops.atb if is_atb else torch.ops.npu,
+        )
+        function = getattr(torch_npu, spelled)
+        assert function.default is getattr(namespace, spelled).default
         signature = inspect.signature(function)
-        assert function.__doc__.startswith(f"npu_{name}{signature}\n")
+        assert function.__doc__.startswith(f"{spelled}{signature}\n")
         for argument in function.default._schema.arguments:
             default = signature.parameters[argument.name].default
             assert argument.default_value == default or default is inspect.Parameter.empty
@@ -38,8 +43,8 @@ def test_schema_enforces_keywords():
 
 
 def test_missing_operators_raise_by_name():
-    assert not hasattr(torch_npu, "npu_mrope")
-    for name in ("npu_mrope", "npu_fusion_attention"):
+    assert not hasattr(torch_npu, "npu_nms_v4")
+    for name in ("npu_nms_v4", "npu_fusion_attention"):
         with pytest.raises(NotImplementedError, match=rf"torch_npu\.{name} is not implemented"):
             getattr(torch_npu, name)(random(2))
 

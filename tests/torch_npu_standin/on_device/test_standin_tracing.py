@@ -36,7 +36,11 @@ def test_meta_tensors_get_the_plans_shapes(name):
             arguments[key] = TORCH_NPU_BASE + resolve_dtype(value).acl_code
     if name == "grouped_matmul_swiglu_quant":
         arguments["weight"] = torch_npu.npu_format_cast(arguments["weight"], 29)
-    results = pytree.tree_leaves(getattr(torch_npu, f"npu_{name}")(**arguments))
+    returned = getattr(torch_npu, operator.torch_name)(**arguments)
+    if not operator.in_torch.returns_updated:
+        assert returned is None
+        returned = [arguments[written] for written in operator.updates.values()]
+    results = pytree.tree_leaves(returned)
     assert repr(results) == repr([on_meta(each) for each in jax.tree.leaves(plan.outputs)])
 
 

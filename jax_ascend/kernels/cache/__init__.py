@@ -1,0 +1,1 @@
+"""Writing tokens into a paged KV cache, and reading them back."""

@@ -1,0 +1,33 @@
+"""Writes an `Update` into a torch tensor's own memory, in a time that its size does not affect."""
+
+import math
+
+import numpy as np
+import torch
+
+from jax_ascend.calling import Update
+from jax_ascend.core.views import View
+from jax_ascend.torch_npu.memory import host_of
+
+_WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def patch(tensor: torch.Tensor, update: Update) -> torch.Tensor:
+    """Of two parts for one place, NumPy too keeps the last."""
+    places, shape = np.asarray(update.places), update.shape or tuple(tensor.shape)
+    depth = places.shape[1]
+    is_inside = ((places >= 0) & (places < shape[:depth])).all(1)
+    if tensor.numel() and is_inside.any():
+        words = np.from_dlpack(host_of(tensor).detach().view(_WORDS[tensor.itemsize]))
+        index, parts = tuple(places[is_inside].T), np.asarray(update.parts).view(words.dtype)
+        parts = parts if is_inside.all() else parts[is_inside]
+        if not depth:
+            words[...] = parts[-1].reshape(words.shape)
+        elif View(words.shape, tensor.stride(), 0).reshaped(shape):
+            words.reshape(shape)[index] = parts
+        else:  # No strides give that shape, so each element is addressed by its number.
+            size = math.prod(shape[depth:])
+            starts = np.ravel_multi_index(index, shape[:depth]) * size
+            words.flat[np.add.outer(starts, np.arange(size)).ravel()] = parts.ravel()
+    torch.autograd.graph.increment_version(tensor)
+    return tensor

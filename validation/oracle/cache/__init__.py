@@ -1,0 +1,1 @@
+"""The oracle's paged KV cache."""

@@ -1,0 +1,61 @@
+"""Copying tokens into a paged cache and out of it."""
+
+import numpy as np
+
+from validation.oracle.chips import generation
+from validation.oracle.dtypes import Array
+
+
+def stored(cache: Array, tokens: Array, slots: Array, *, in_tiles: bool) -> Array:
+    """`cache` with each token in its slot, one after another."""
+    result = np.array(cache, order="C")
+    block_size = cache.shape[-2 if in_tiles else 1]
+    for token, slot in zip(tokens, slots.tolist(), strict=False):
+        block, place = divmod(slot, block_size)
+        if not 0 <= block < len(cache):
+            continue
+        if in_tiles:
+            result[block, ..., place, :] = token.reshape(*cache.shape[1:-2], -1)
+        else:
+            result[block, place] = token
+    return result
+
+
+def scatter_pa_kv_cache(
+    key: Array,
+    value: Array,
+    key_cache: Array,
+    value_cache: Array,
+    slot_mapping: Array,
+    *,
+    cache_mode: str | None = "PA_NZ",
+    soc: str = "ascend950",
+) -> tuple[Array, Array]:
+    def written(cache: Array, tokens: Array) -> Array:
+        if not (cache.size and tokens.size):
+            return cache.copy()
+        return stored(cache, tokens, slot_mapping, in_tiles=cache_mode == "PA_NZ")
+
+    return written(key_cache, key), written(value_cache, value)
+
+
+def reshape_and_cache(
+    key: Array,
+    value: Array,
+    key_cache: Array,
+    value_cache: Array,
+    slot_indices: Array,
+    *,
+    labelled: bool = False,
+    soc: str = "ascend950",
+) -> tuple[Array, Array]:
+    """A dense array has no label. Its shape shows one, and `labelled` if both layouts fit it."""
+    fits_rows = all(
+        cache.shape[1:] == (key_cache.shape[1], *tokens.shape[1:])
+        for cache, tokens in ((key_cache, key), (value_cache, value))
+    )
+    in_tiles = labelled or not fits_rows or generation(soc) == "early"
+    return (
+        stored(key_cache, key, slot_indices, in_tiles=in_tiles),
+        stored(value_cache, value, slot_indices, in_tiles=in_tiles),
+    )
