@@ -32,8 +32,8 @@ def fenced(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
     def as_a_call(inputs: Any) -> Any:
         # The CPU back end of JAX 0.10 drops barriers before it fuses, but it leaves a call whole.
-        called = set_xla_metadata(with_its_inputs(inputs), inlineable="false")
-        return lax.optimization_barrier(called)[0]
+        results, kept = set_xla_metadata(with_its_inputs(inputs), inlineable="false")
+        return jax.tree.map(lambda result: lax.optimization_barrier((result, kept))[0], results)
 
     def barriers(arrays: Any) -> Any:
         """One for each array, so that a result which nothing uses can still be dropped."""
