@@ -6,7 +6,8 @@ It knows JAX's primitives and the steps of `numerics`, and nothing of Ascend. In
 - `schedule` sorts the nodes into passes over a row. `loops` and `instructions` write them in LLVM.
 - `handler` wraps a loop nest in XLA's calling convention, with its threads.
 - `machine` compiles that, and `calls` launches it. `primitive` chooses between the two paths.
+- `products` multiplies by a stored matrix, which `matrices` describes and `matrix_reader` reads.
 - `overwriting` is a primitive that updates an array in place, and `copying` its machine code.
 
-Only `graph`, `plain`, `choice` and the primitives are imported before the first CPU compilation.
+The modules that write LLVM are imported at the first CPU compilation.
 """

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
+from jax_ascend.core.tiling.rows import ceil_div
+
 BYTE, INT32, WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 POINTER, VOID = ir.PointerType(), ir.VoidType()
 
@@ -79,6 +81,9 @@ class Code(ir.IRBuilder):
         are_known = isinstance(a, int) and isinstance(b, int)
         return a // b if are_known else self.udiv(self.word(a), self.word(b))
 
+    def least(self, a: Index, b: Index) -> Value:
+        return self.intrinsic("smin.i64", WORD, self.word(a), self.word(b))
+
     def at(self, pointer: Value, offset: Index, unit: int = 1) -> Value:
         """The address that is `offset` items of `unit` bytes further on."""
         return self.gep(pointer, [self.word(self.times(offset, unit))], source_etype=BYTE)
@@ -126,6 +131,17 @@ class Code(ir.IRBuilder):
         """Those lanes of `a`, whose numbers go on into `b`."""
         mask = ir.VectorType(INT32, len(lanes))(list(lanes))
         return self.shuffle_vector(a, a if b is None else b, mask)
+
+    def joined(self, vectors: Sequence[Value]) -> Value:
+        """One vector with the lanes of all. None may be longer than the one before it."""
+        if len(vectors) == 1:
+            return vectors[0]
+        half = ceil_div(len(vectors), 2)
+        a, b = self.joined(vectors[:half]), self.joined(vectors[half:])
+        count, more = a.type.count, b.type.count
+        if more < count:
+            b = self.pick([min(lane, more - 1) for lane in range(count)], b)
+        return self.pick(range(count + more), a, b)
 
     def splat(self, single: Value, lanes: int) -> Value:
         """A vector of one lane, repeated."""

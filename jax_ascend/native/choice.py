@@ -8,8 +8,10 @@ import sys
 import warnings
 
 import jax
+from jax.interpreters import mlir
 
 from jax_ascend.core.errors import UserValueError
+from jax_ascend.core.sharding import is_for_export, is_on_one_device
 
 SWITCH = "JAX_ASCEND_KERNELS"
 NATIVE, PLAIN = "native", "plain"
@@ -23,6 +25,16 @@ compiling_for = jax.make_user_context(default_value=None)
 def processor() -> str:
     """What a kernel that is traced now should be compiled for."""
     return compiling_for.value or _from_environment()
+
+
+def allows_machine_code(context: mlir.LoweringRuleContext, processor: str) -> bool:
+    """Whether an operation that is being lowered for a CPU may become a foreign call.
+
+    XLA would gather a sharded operand of one, and an export cannot hold one.
+    """
+    is_wanted = processor != PLAIN and not is_for_export(context)
+    has_data = all(aval.size != 0 for aval in (*context.avals_in, *context.avals_out))
+    return is_wanted and has_data and is_on_one_device(context) and is_available()
 
 
 @functools.cache

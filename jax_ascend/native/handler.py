@@ -92,7 +92,7 @@ def _write_worker(code: Code, nest: Nest, loops: ir.Function) -> None:
         return code.atomic_rmw("add", code.at(job, _NEXT), WORD(nest.claim), "monotonic")
 
     with _ieee_mode(code), code.loop(claim(), count, claim) as start:
-        stop = code.intrinsic("smin.i64", WORD, code.plus(start, nest.claim), count)
+        stop = code.least(code.plus(start, nest.claim), count)
         code.call(loops, [job, scratch, start, stop])
 
     # Once a thread has left, another may complete the call and so free the job.
@@ -145,7 +145,7 @@ def _start_tasks(code: Code, frame: Value, job: Value, most: Value, worker: ir.F
     api = _Api(code, code.field(job, _API))
     context, pool_size = _member(code, frame, "CallFrame.ctx"), code.variable(WORD(1))
     has_pool, _ = api.call("ThreadPool_NumThreads", ctx=context, num_threads=pool_size)
-    threads = code.intrinsic("smin.i64", WORD, code.load(pool_size), most)
+    threads = code.least(code.load(pool_size), most)
     with code.if_then(code.and_(has_pool, code.icmp_signed(">", threads, WORD(1)))):
         has_future, arguments = api.call("Future_Create", future=_NULL)
         with code.if_then(has_future):

@@ -229,7 +229,7 @@ class _RowWriter:
         code, (table, index) = self.code, node.operands
         wanted = code.sext(code.extract_element(self._single(index), WORD(0)), WORD)
         row = code.intrinsic("smax.i64", WORD, wanted, WORD(0))
-        row = code.intrinsic("smin.i64", WORD, row, WORD(table.type.shape[0] - 1))
+        row = code.least(row, table.type.shape[0] - 1)
         return code.at(self.inputs[table], row, node.type.bytes)
 
 

@@ -19,8 +19,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from jax_ascend.core.movement import bit_for_bit
-from jax_ascend.core.sharding import is_for_export, is_on_one_device, run_compiled
+from jax_ascend.core.sharding import run_compiled
 from jax_ascend.native import choice
+from jax_ascend.native.primitive import result_like
 
 _SKIPPED = np.int32(-1)  # On every axis of a place.
 
@@ -44,9 +45,7 @@ def overwrite(array: jax.Array, places: jax.Array, parts: jax.Array) -> jax.Arra
 
 
 def _result_type(array: ShapedArray, *others: ShapedArray, processor: str) -> ShapedArray:
-    varying = array.manual_axis_type.varying.union(*(x.manual_axis_type.varying for x in others))
-    manual = array.manual_axis_type.update(varying=varying)
-    return array.update(weak_type=False, manual_axis_type=manual)
+    return result_like([array, *others], array.shape, array.dtype)
 
 
 def _batched(
@@ -87,8 +86,7 @@ def _lower(context: mlir.LoweringRuleContext, *operands: Any, processor: str) ->
 
 
 def _lower_for_cpu(context: mlir.LoweringRuleContext, *operands: Any, processor: str) -> Any:
-    is_wanted = processor != choice.PLAIN and not is_for_export(context)
-    if not (is_wanted and is_on_one_device(context) and choice.is_available()):
+    if not choice.allows_machine_code(context, processor):
         return _lower(context, *operands, processor=processor)
     copying = importlib.import_module("jax_ascend.native.copying")
     function = functools.partial(copying.copy_parts, processor=processor)

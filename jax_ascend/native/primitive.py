@@ -16,7 +16,7 @@ from jax.interpreters import partial_eval as pe
 from jax.sharding import PartitionSpec
 
 from jax_ascend.core.checks import Shape
-from jax_ascend.core.sharding import is_for_export, is_on_one_device, run_compiled
+from jax_ascend.core.sharding import is_on_one_device, run_compiled
 from jax_ascend.native import choice, plain
 from jax_ascend.native.graph import Graph, Type, trace
 from jax_ascend.numerics.bits import from_bits, to_bits
@@ -82,14 +82,19 @@ def _result_types(*operands: ShapedArray, row_map: RowMap) -> list[ShapedArray]:
         if (x.shape[x.ndim - len(row.shape) :], x.dtype) != row:
             raise TypeError(f"{row_map} was traced for rows of {row}, but is given {x}.")
     leading = jnp.broadcast_shapes(*row_map.leading_shapes(operands))
+    return [result_like(operands, leading + x.type.shape, x.dtype) for x in row_map.graph().results]
+
+
+def result_like(operands: Sequence[ShapedArray], shape: Shape, dtype: Any) -> ShapedArray:
+    """The type of a result that varies across a `shard_map` wherever any operand does."""
     first, varying = operands[0], frozenset().union(*(x.manual_axis_type.varying for x in operands))
-    like = functools.partial(
-        first.update,
+    return first.update(
+        shape=shape,
+        dtype=dtype,
         weak_type=False,
         sharding=first.sharding.update(spec=PartitionSpec()),
         manual_axis_type=first.manual_axis_type.update(varying=varying),
     )
-    return [like(shape=leading + x.type.shape, dtype=x.dtype) for x in row_map.graph().results]
 
 
 def _batched(
@@ -160,11 +165,7 @@ def _lower(context: mlir.LoweringRuleContext, *operands: Any, row_map: RowMap) -
 
 
 def _lower_for_cpu(context: mlir.LoweringRuleContext, *operands: Any, row_map: RowMap) -> Any:
-    """XLA would gather a sharded operand of a foreign call, and an export cannot hold one."""
-    is_wanted = row_map.processor != choice.PLAIN and not is_for_export(context)
-    types: list[Any] = [*context.avals_in, *context.avals_out]
-    has_data = all(each.size != 0 for each in types)
-    if is_wanted and has_data and is_on_one_device(context) and choice.is_available():
+    if choice.allows_machine_code(context, row_map.processor):
         return mlir.lower_fun(_in_machine_code)(context, *operands, row_map=row_map)
     return _lower(context, *operands, row_map=row_map)
 

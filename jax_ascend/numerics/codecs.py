@@ -156,8 +156,8 @@ class Integer:
         return self.extend(codes).astype(jnp.float32)
 
     def extend(self, codes: jax.Array) -> jax.Array:
-        """The int32 values of codes, whatever their higher bits hold."""
-        spare = 32 - self.bits
+        """The values of codes, in their own dtype, whatever their higher bits hold."""
+        spare = 8 * codes.dtype.itemsize - self.bits
         return codes << spare >> spare if self.signed else codes & self.max_value
 
 

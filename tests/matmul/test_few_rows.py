@@ -1,17 +1,20 @@
-"""A few rows walk through the weight piece by piece, however it is stored."""
+"""A few rows are multiplied by the weight where it lies, however it is stored."""
+
+import platform
 
 import jax
 import numpy as np
 import pytest
 from catalogued import case
 from ops.matmul.product_data import FP4, exponents, mx, powers, scale_words, small, words
-from support import BF16, E2M1, E4M3, F16, F32, assert_same, normal, shaped
+from support import BF16, E2M1, E4M3, E5M2, F16, F32, assert_same, normal, shaped
 
 import jax_ascend as ja
 from jax_ascend.core.storage_formats import Tiles
+from jax_ascend.native.choice import PLAIN, compiling_for
 from validation import oracle
 
-K, N = 1352, 1608  # Above one piece, and no multiple of any, so that both walks have a tail.
+K, N = 1352, 1608  # No multiple of a band or a block, so that both have a tail.
 PER_WORD = {"int8": 1, "int4": 8, "fp8": 1, "mxfp8": 1, "mxfp4": 2}
 WORD = {"int8": np.int8, "int4": np.int32, "fp8": E4M3, "mxfp8": E4M3, "mxfp4": np.uint8}
 LAYOUTS = ("plain", "transposed", "nz", "nz transposed")
@@ -77,6 +80,50 @@ def test_a_stored_weight_matches_the_oracle(kind, along, layout, rows):
     assert_same(got, oracle.quant_matmul(**arguments))
 
 
+@pytest.mark.parametrize(("kind", "along", "layout", "rows"), cases(EACH_PATH[1::3]))
+def test_the_plain_path_matches_the_oracle_too(kind, along, layout, rows):
+    arguments = call(kind, along, rows, 328, 216)
+    with compiling_for(PLAIN):
+        got = ja.quant_matmul(**arguments | {"x2": stored(arguments["x2"], layout)})
+    assert_same(got, oracle.quant_matmul(**arguments))
+
+
+@pytest.mark.parametrize(("kind", "along", "layout", "rows"), cases(EACH_PATH[::2]))
+def test_the_machine_code_keeps_to_its_buffers(kind, along, layout, rows, driver):
+    arguments, before = call(kind, along, rows, 328, 216), driver.launches
+    weight = stored(arguments["x2"], layout)
+    with driver.installed():
+        got = ja.quant_matmul(**arguments | {"x2": weight})
+    assert_same(got, oracle.quant_matmul(**arguments))
+    assert driver.launches > before
+
+
+@pytest.mark.parametrize("dtype", [E4M3, E5M2, "hifloat8"], ids=str)
+def test_every_code_has_its_value(dtype):
+    codes = np.zeros((320, 256), np.uint8)
+    codes[7] = np.arange(256)
+    x = np.zeros((1, 320), np.uint8)
+    x[0, 7] = 0x38
+    scale = np.ones(1, F32)
+    types = {"x1_dtype": dtype, "x2_dtype": dtype} if dtype == "hifloat8" else {}
+    operands = (x, codes) if types else (x.view(dtype), codes.view(dtype))
+    arguments = {"pertoken_scale": scale, "output_dtype": "float32"} | types
+    assert_same(
+        ja.quant_matmul(*operands, scale, **arguments),
+        oracle.quant_matmul(*operands, scale, **arguments),
+    )
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_float_sum_does_not_depend_on_the_processor(rows):
+    x, weight = normal((rows, 328), BF16), words(np.int8, 328, 216)
+    scale = normal(216, BF16, 1)
+    want = ja.weight_quant_batchmatmul(x, weight, scale)
+    with compiling_for("x86-64"):
+        assert_same(ja.weight_quant_batchmatmul(x, weight, scale), want)
+
+
 def traced(kind, along, layout, rows):
     def shape_only(dtype, *shape):
         return shaped(jax.numpy.dtype(dtype), *shape)
@@ -98,9 +145,11 @@ def test_other_platforms_and_many_rows_get_one_product():
         program = traced("int4", "K", "transposed", rows)
         return program.lower(lowering_platforms=(platform,)).as_text()
 
-    assert "while" in text(64, "cpu")
+    assert "custom_call @jax_ascend" in text(64, "cpu")
+    assert "dot_general" not in text(64, "cpu")
     for whole in (text(65, "cpu"), text(1, "cuda"), text(64, "tpu")):
         assert "while" not in whole
+        assert "custom_call" not in whole
         assert whole.count("dot_general") == 1
 
 
@@ -112,7 +161,8 @@ def test_single_rows_under_vmap_share_one_product():
         return ja.quant_matmul(row[None], pertoken_scale=scale[None], **arguments | {"x2": x2})[0]
 
     program = jax.jit(jax.vmap(one, (0, 0, None))).lower(x1, row_scale, arguments["x2"])
-    assert "dot_general" in program.as_text()
+    assert program.as_text().count("custom_call @jax_ascend") == 1
+    assert "while" not in program.as_text()
     want = oracle.quant_matmul(x1, pertoken_scale=row_scale, **arguments)
     assert_same(program.compile()(x1, row_scale, arguments["x2"]), want)
 
@@ -189,7 +239,7 @@ SLICED = [
 
 
 @pytest.mark.parametrize(("form", "layout", "rows"), SLICED)
-def test_the_other_sums_match_the_oracle_in_pieces(form, layout, rows):
+def test_the_other_sums_match_the_oracle(form, layout, rows):
     name, x, weight, others = sliced_sums(rows)[form]
     got = getattr(ja, name)(x, stored(weight, layout), **others)
     assert_same(got, getattr(oracle, name)(x, weight, **others))

@@ -1,41 +1,22 @@
 """Machine code keeps to its buffers and to XLA's interface, on this processor and on ARM."""
 
-import platform
 import subprocess
 
 import jax
 import numpy as np
 import pytest
 from catalogued import ORDERED, RAGGED, assert_same_bytes, case, with_special_values
-from driving import ARM, Driver, require
+from native.driving import require
 from support import BF16, E2M1, F16, assert_same, planted
 
 import jax_ascend as ja
 from jax_ascend.kernels.row_blocks import map_rows
-from jax_ascend.native import calls, frame, machine
-from jax_ascend.native.choice import NATIVE
+from jax_ascend.native import calls, frame
 from jax_ascend.numerics.arranging import row_of
 from validation import oracle
 from validation.catalogue import entries
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-
-
-@pytest.fixture(scope="module")
-def host(tmp_path_factory):
-    return Driver(tmp_path_factory.mktemp("host"), machine.target_named(NATIVE), "gcc")
-
-
-@pytest.fixture(scope="module")
-def arm(tmp_path_factory):
-    if platform.machine() == "aarch64":
-        pytest.skip("This machine is one.")
-    return Driver(tmp_path_factory.mktemp("arm"), ARM, "aarch64-linux-gnu-gcc", "qemu-aarch64")
-
-
-@pytest.fixture(params=["host", "arm"])
-def driver(request):
-    return request.getfixturevalue(request.param)
 
 
 def test_the_offsets_are_those_of_the_installed_header():

@@ -18,9 +18,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jax_ascend.kernels.groups import ends_in_order, ends_of_sizes
-from jax_ascend.kernels.matmul.panels import take
 from jax_ascend.kernels.matmul.product import Product, Weight
-from jax_ascend.kernels.matmul.storage import Span, divided
+from jax_ascend.kernels.matmul.storage import Span, divided, take
 from jax_ascend.numerics import exact
 from jax_ascend.numerics.bits import from_bits, to_bits
 

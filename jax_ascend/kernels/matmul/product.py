@@ -10,12 +10,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from jax_ascend.kernels.matmul import scale_words, sums
-from jax_ascend.kernels.matmul.panels import Panel
+from jax_ascend.kernels.matmul.dots import Codes, dot
+from jax_ascend.kernels.matmul.expansion import Expansion
 from jax_ascend.kernels.matmul.scale_words import ZERO_POINT, cut_scale, scale_values
 from jax_ascend.kernels.matmul.storage import Index, Storage, unstacked
 from jax_ascend.numerics import exact, flushing, packing
-from jax_ascend.numerics.bits import to_bits
-from jax_ascend.numerics.codecs import MX_SCALE
+from jax_ascend.numerics.bits import from_bits, to_bits
 from jax_ascend.numerics.guards import settled
 
 
@@ -124,10 +124,10 @@ class Product:
         chex.assert_rank(weight.codes, self.right.rank + (expert is not None))
         x = self.left.elements(x)
         chex.assert_axis_dimension(x, -1, self.right.shape(weight.codes)[0])
-        panel = Panel.whole(self.right, weight.codes, expert)
+        codes = Codes(self.right, weight.codes, expert)
         _, scale, offset, bias = _picked(weight, expert)
 
-        y = self._sums(x, row_scale, panel, scale, offset)
+        y = self._sums(x, row_scale, codes, scale, offset)
         if bias is not None and bias.dtype == jnp.int32:
             y, bias = y + lax.broadcast_to_rank(bias, y.ndim), None
         if self.output == "int32":
@@ -136,7 +136,7 @@ class Product:
         if bias is not None and self.bias == Bias.BEFORE_EPILOGUE:
             y, bias = flushing.add(y, exact.widen(bias)), None
         if offset is not None and self.sum.is_running:
-            y = flushing.add(y, sums.offset_term(x, offset))
+            y = flushing.add(y, settled(flushing.multiply(sums.row_totals(x), offset)))
         for factor in self._factors(scale, row_scale):
             y = flushing.multiply(y, factor)
         return y if bias is None else flushing.add(settled(y), exact.widen(bias))
@@ -145,35 +145,25 @@ class Product:
         self,
         x: jax.Array,
         row_scale: jax.Array | None,
-        panel: Panel,
+        codes: Codes,
         scale: jax.Array | None,
         offset: jax.Array | None,
     ) -> jax.Array:
         if self.sum == Sum.PLAIN:
-            return sums.plain(x, panel)
+            return dot(x, codes)
         assert scale is not None
         if self.sum in (Sum.MX, Sum.SQUARE_BLOCKS):
             assert row_scale is not None
             summed = sums.mx if self.sum == Sum.MX else sums.square_blocks
-            return summed(x, row_scale, panel, scale)
-        scales = _table(scale, panel)
+            return summed(x, row_scale, codes, scale)
         if self.sum.is_running:
-            return (sums.running if self.sum == Sum.RUNNING else sums.split_running)(
-                x, panel, scales
-            )
-        offsets = None if offset is None else _table(offset, panel)
+            summed = sums.running if self.sum == Sum.RUNNING else sums.split_running
+            return summed(x, codes, _table(scale_values(scale), codes))
+        tables = [_table(each, codes) for each in (scale, offset) if each is not None]
         if self.sum == Sum.INT4_GROUPS:
-            assert offsets is not None
-            return sums.int4_groups(x, panel, scales, offsets)
-        return sums.expanded(
-            x,
-            panel,
-            scales,
-            offsets,
-            group_size=self.group_size,
-            dtype=self.left.dtype,
-            rounds_twice=self.sum == Sum.EXPANDED,
-        )
+            return sums.int4_groups(x, codes, *map(exact.widen, tables))
+        expansion = Expansion(self.group_size, self.left.dtype, self.sum == Sum.EXPANDED)
+        return dot(x, codes, expansion, *tables)
 
     def _factors(self, scale: jax.Array | None, row_scale: jax.Array | None) -> list[jax.Array]:
         """What the epilogue multiplies by, in order."""
@@ -197,11 +187,11 @@ def _picked(weight: Weight, expert: Index | None) -> Weight:
     return Weight(weight.codes, *small)
 
 
-def _table(stored: jax.Array, panel: Panel) -> jax.Array:
-    """A scale or an offset as float32 `[J, N]`."""
-    is_e8m0 = stored.dtype.itemsize == 1
-    values = jnp.atleast_2d(MX_SCALE.decode(to_bits(stored)) if is_e8m0 else scale_values(stored))
-    return jnp.broadcast_to(values, (len(values), panel.columns[1]))
+def _table(stored: jax.Array, codes: Codes) -> jax.Array:
+    """A scale or an offset as `[J, N]`. XLA would move a narrow float by way of float32."""
+    bits = jnp.atleast_2d(to_bits(stored))
+    table = jnp.broadcast_to(bits, (len(bits), codes.shape[1]))
+    return table if table.itemsize == 1 else from_bits(table, stored.dtype)
 
 
 def _requantised(y: jax.Array, weight: Weight) -> jax.Array:

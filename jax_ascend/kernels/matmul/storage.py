@@ -1,4 +1,4 @@
-"""How an operand's codes are stored, and reading a block of them without touching the rest."""
+"""How an operand's codes are stored, and reading some of them without touching the rest."""
 
 import dataclasses
 from typing import TypeVar
@@ -11,6 +11,7 @@ from jax import lax
 from jax_ascend.core.checks import Shape
 from jax_ascend.core.dtypes import E2M1
 from jax_ascend.core.tiling.rows import ceil_div
+from jax_ascend.native.matrices import DEPTH, WIDTH, Layout
 from jax_ascend.numerics import exact, packing
 from jax_ascend.numerics.bits import FRACTION_BITS, from_bits, to_bits
 from jax_ascend.numerics.codecs import CODECS, INTEGERS
@@ -42,14 +43,15 @@ class Storage:
         return self.dtype in INTEGERS
 
     @property
+    def bits(self) -> int:
+        return (
+            CODECS[self.dtype].bits if self.dtype in CODECS else 8 * jnp.dtype(self.dtype).itemsize
+        )
+
+    @property
     def rank(self) -> int:
         """How many axes of the array one matrix takes."""
         return 4 if self.tiled_shape else 2
-
-    @property
-    def is_by_columns(self) -> bool:
-        """Whether the columns of the matrix are the slowest axis in memory."""
-        return self.is_transposed != bool(self.tiled_shape)
 
     def shape(self, array: jax.Array) -> tuple[int, int]:
         """The rows and columns of the matrix, in elements."""
@@ -57,32 +59,34 @@ class Storage:
         rows, columns = self._per_word(array)
         return words[0] * rows, words[1] * columns
 
-    def lanes(self, array: jax.Array) -> int:
-        """How many neighbours along the array's last axis share a word."""
-        return self._oriented(*self._per_word(array))[1]
+    def layout(self, array: jax.Array) -> Layout:
+        """Where the elements of one matrix lie, padding included."""
+        outer, inner = self._oriented(DEPTH, WIDTH)
+        owners = (inner, outer, outer, inner) if self.tiled_shape else (outer, inner)
+        word = zip((DEPTH, WIDTH), self._per_word(array), strict=True)
+        return Layout.of(*zip(owners, array.shape[-self.rank :], strict=True), *word)
 
     def elements(self, array: jax.Array) -> jax.Array:
         """The int8 or float32 values of an untiled array, one per element, in the array's order."""
-        return self._decoded(array, self._oriented(-2, -1)[self.packed_axis])
+        if self.dtype == "int8":
+            return array
+        if self.dtype not in CODECS:
+            return decode(array, self.dtype)
+        # Eight FP4 codes lie in a 32-bit word as eight int4 do.
+        packed_as = "int4" if array.itemsize == 4 else self.dtype
+        codes = packing.unpack(array, packed_as, self._oriented(-2, -1)[self.packed_axis])
+        return decode(codes, self.dtype).astype(jnp.int8 if self.is_integer else jnp.float32)
 
-    def planes(self, words: jax.Array, lanes: int) -> jax.Array:
-        """The `elements` of a matrix as `[rows, lanes, -1]`: one plane, or one for each of `lanes`.
-
-        A CPU vectorises the loop that writes a plane for each place in a word, but not one that
-        puts neighbours side by side.
-        """
-        if lanes == 1:
-            return self.elements(words)[:, None]
-        return self._decoded(words[:, None], 1)
-
-    def block(self, array: jax.Array, matrix: Index | None, rows: Span, columns: Span) -> jax.Array:
-        """The untiled words of a block. It must start where a word, and a tile's row, does.
+    def rows(self, array: jax.Array, matrix: Index | None, rows: Span) -> jax.Array:
+        """The untiled words of some rows. They must start where a word, and a tile's row, does.
 
         `matrix` picks one of a stack, in the same slice, so that nothing else is copied.
         """
         spans = [
             (divided(start, count), length // count)
-            for (start, length), count in zip((rows, columns), self._per_word(array), strict=True)
+            for (start, length), count in zip(
+                (rows, (0, self.shape(array)[1])), self._per_word(array), strict=True
+            )
         ]
         outer, (start, length) = self._oriented(*spans)
         if not self.tiled_shape:
@@ -93,25 +97,27 @@ class Storage:
         tiles = _cut(strips, matrix, [run, outer, (0, width)])
         return tiles.swapaxes(0, 1).reshape(outer[1], -1)[:, :length]
 
-    def _decoded(self, words: jax.Array, packed_axis: int) -> jax.Array:
-        if self.dtype == "int8":
-            return words
-        if self.dtype not in CODECS:
-            return exact.widen(lax.bitcast_convert_type(words, self.dtype))
-        # Eight FP4 codes lie in a 32-bit word as eight int4 do.
-        codes = packing.unpack(words, "int4" if words.itemsize == 4 else self.dtype, packed_axis)
-        if self.is_integer:
-            return INTEGERS[self.dtype].extend(codes).astype(jnp.int8)
-        return CODECS[self.dtype].decode(codes)
-
     def _per_word(self, array: jax.Array) -> tuple[int, int]:
         """How many rows and columns of the matrix a word covers."""
-        count = 8 * array.dtype.itemsize // CODECS[self.dtype].bits if self.dtype in CODECS else 1
+        count = 8 * array.dtype.itemsize // self.bits
         return (1, count) if self.packed_axis == -1 else (count, 1)
 
     def _oriented(self, rows: T, columns: T) -> tuple[T, T]:
         """From the order of the matrix's axes to the array's, or back."""
         return (columns, rows) if self.is_transposed else (rows, columns)
+
+
+def decode(codes: jax.Array, dtype: str) -> jax.Array:
+    """The int16 or float32 values of the codes in the low bits of `codes`."""
+    if dtype in INTEGERS:
+        return INTEGERS[dtype].extend(codes.astype(jnp.int16))
+    if dtype in CODECS:
+        return CODECS[dtype].decode(codes)
+    return exact.widen(lax.bitcast_convert_type(codes, dtype))
+
+
+def take(array: jax.Array, span: Span, axis: int) -> jax.Array:
+    return lax.dynamic_slice_in_dim(array, *span, axis, allow_negative_indices=False)
 
 
 def pack_weight(values: jax.Array) -> jax.Array:
