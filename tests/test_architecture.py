@@ -1,5 +1,6 @@
 import ast
 import dataclasses
+import re
 import types
 
 import pytest
@@ -69,6 +70,58 @@ def test_imports_point_one_way_inside_llm():
         for name in imports(path):
             if f"{name}.".startswith("jax_ascend.llm."):
                 assert [*name.split("."), ""][2] in LLM_LAYERS[: layer + 1], f"{path}: {name}"
+
+
+def chip_comparisons(source):
+    """The lines that ask which chip it is, and not what a table or a named list says of it."""
+
+    def names_chips(node):
+        text = ast.unparse(node)
+        return re.search(r"\bArch\.|\b(ON|FROM)_(310P|A2|950)\b", text) is not None
+
+    def is_literal(node):
+        return all(isinstance(item, ast.Constant) for item in getattr(node, "elts", [node]))
+
+    def is_chip(node):
+        return re.search(r"(\barch|\bcurrent_arch\(\)|\.family)$", ast.unparse(node)) is not None
+
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Compare):
+            sides = [node.left, *node.comparators]
+            if any(map(names_chips, sides)) or (
+                any(map(is_chip, sides)) and any(map(is_literal, sides))
+            ):
+                yield node.lineno
+        elif isinstance(node, ast.Match) and is_chip(node.subject):
+            yield node.lineno
+
+
+def test_what_differs_between_chips_is_in_tables():
+    found = [
+        f"{path.relative_to(ROOT)}:{line}"
+        for path in modules()
+        for line in chip_comparisons(path.read_text("utf-8"))
+    ]
+    assert not found, "Give each chip a row that says what differs, as ops/math/roll.py does."
+
+
+@pytest.mark.parametrize(
+    ("source", "is_comparison"),
+    [
+        ("soc.arch == Arch.A2", True),
+        ("Arch.A2 <= arch", True),
+        ("arch in (Arch.A2, Arch.ASCEND950)", True),
+        ("current_arch() not in FROM_A2", True),
+        ("soc.arch > 2201", True),
+        ("soc.family == 'ascend950'", True),
+        ("match soc.arch:\n  case Arch.A2: pass", True),
+        ("_CHIPS[soc.arch].most_groups > 8", False),
+        ("arch in form.chips", False),
+        ("soc.arch in _TAKING_NZ_BYTES", False),
+    ],
+)
+def test_comparisons_with_a_chip_are_noticed(source, is_comparison):
+    assert bool(list(chip_comparisons(source))) == is_comparison
 
 
 def test_the_oracle_stands_apart():

@@ -2,8 +2,9 @@
 
 A check belongs to the stage that makes it on a device: `TORCH.rank(x, 2)`, `ACLNN.dtype(...)`.
 Each has a general remedy. Where following it would change what the call means, pass another.
-What a chip does not have is `Stage.available`, what jax_ascend does not compute is
-`not_implemented`, and what only some releases of CANN refuse is a note from `refused_earlier`.
+What differs between chips is a table by `Arch` beside the contract, and `Stage.chip` refuses a chip
+that is not in it. Anything else that a chip lacks is `Stage.available`, what jax_ascend does not
+compute is `not_implemented`, and what only earlier releases of CANN refuse is `refused_earlier`.
 """
 
 import dataclasses
@@ -17,6 +18,7 @@ from jax_ascend.core.errors import (
     StageName,
     UnimplementedError,
 )
+from jax_ascend.core.soc import Arch, Soc
 
 Shape = tuple[int, ...]
 MAX_RANK = 8
@@ -187,6 +189,10 @@ class Stage:
     def not_empty(self, tensor: Described, remedy: str = "Skip the call") -> None:
         self.require(0 not in tensor.shape, tensor, f"`{tensor.name}` is empty", remedy)
 
+    def chip(self, soc: Soc, having_it: Collection[Arch]) -> None:
+        """Refuses a chip that lacks the operator. `having_it` may be a table with their rows."""
+        self.available(soc.arch in having_it)
+
     def available(
         self,
         present: object,
@@ -199,6 +205,7 @@ class Stage:
 
 TORCH = Stage("torch", "a RuntimeError with no status")
 ACLNN = Stage("aclnn")
+LOOKUP = ACLNN.reporting("an unknown status")  # Where aclnn looks for the chip's kernel.
 NULL = Stage("aclnn", status=NULL_ARGUMENT)
 TILING = Stage("tiling", "561002 or 561103")
 

@@ -11,12 +11,22 @@ from jax_ascend.core.errors import UserTypeError, UserValueError
 
 
 class Arch(enum.IntEnum):
-    """An NPU architecture, by the vendor's number. Operators key their rules on it."""
+    """An NPU architecture, by the vendor's number.
+
+    It is the key of tables, and is never compared. What differs for one operator is a row beside
+    its contract, and what holds for all operators is a field of `Soc`.
+    """
 
     ASCEND910 = 1001
     ASCEND310P = 2002
     A2 = 2201
     ASCEND950 = 3510
+
+
+# For the tables' columns that list chips.
+ON_310P, ON_A2, ON_950 = (Arch.ASCEND310P,), (Arch.A2,), (Arch.ASCEND950,)
+FROM_A2 = ON_A2 + ON_950
+FROM_310P = ON_310P + FROM_A2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,15 +38,9 @@ class Soc:
     arch: Arch
     vector_cores: int
     ub_bytes: int  # The on-chip buffer of one vector core.
-
-    @property
-    def has_bfloat16(self) -> bool:
-        return self.arch >= Arch.A2
-
-    @property
-    def divider_flushes(self) -> bool:
-        """Whether float32 subnormals count as zero in divisions, roots and exponentials."""
-        return self.arch == Arch.ASCEND950
+    has_bfloat16: bool = True
+    # Whether float32 subnormals count as zero in divisions, roots and exponentials.
+    divider_flushes: bool = False
 
     @property
     def half_floats(self) -> tuple[str, ...]:
@@ -53,14 +57,18 @@ class Soc:
         )
 
 
+def _family(name: str, arch: Arch, vector_cores: int, ub_kib: int, **facts: bool) -> Soc:
+    return Soc(name, name, arch, vector_cores, ub_kib * 1024, **facts)
+
+
 FAMILIES = {
-    family: Soc(family, family, arch, vector_cores, ub_kib * 1024)
-    for family, arch, vector_cores, ub_kib in (
-        ("ascend310p", Arch.ASCEND310P, 8, 256),
-        ("ascend910", Arch.ASCEND910, 32, 256),
-        ("ascend910b", Arch.A2, 48, 192),
-        ("ascend910_93", Arch.A2, 48, 192),
-        ("ascend950", Arch.ASCEND950, 64, 248),
+    soc.family: soc
+    for soc in (
+        _family("ascend310p", Arch.ASCEND310P, 8, 256, has_bfloat16=False),
+        _family("ascend910", Arch.ASCEND910, 32, 256, has_bfloat16=False),
+        _family("ascend910b", Arch.A2, 48, 192),
+        _family("ascend910_93", Arch.A2, 48, 192),
+        _family("ascend950", Arch.ASCEND950, 64, 248, divider_flushes=True),
     )
 }
 DEFAULT_SOC = FAMILIES["ascend950"]

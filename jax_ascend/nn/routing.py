@@ -23,6 +23,7 @@ from jax_ascend.nn.quantized import ANY_FORMAT_SOC
 from jax_ascend.numerics import exact
 
 _NORM_TYPES = {"softmax": 0, "sigmoid": 1}
+_HAVING_ONLY_THE_OLDER_GATE = (Arch.ASCEND310P,)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,7 +105,7 @@ def _route(
     logits = float_product(as_rows(x), gate.T)
     is_plain = router.scoring == "softmax" and router.groups == 1 and bias is None
     with ja.use_soc(soc):
-        if is_plain and current_arch() == Arch.ASCEND310P:
+        if is_plain and current_arch() in _HAVING_ONLY_THE_OLDER_GATE:
             weights, experts = _select_in_float16(router, logits)
         else:
             weights, experts = _select(router, logits, None if bias is None else exact.widen(bias))

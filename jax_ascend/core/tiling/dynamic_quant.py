@@ -21,6 +21,7 @@ FULL_LOAD, LARGE_SHAPE, MULTICORE, EMPTY = "full load", "large shape", "multicor
 # The mode in an ascend950 key, by (per tensor, grouped), for a full load. Large shape adds 1.
 _FULL_LOAD_MODE = {(False, False): 0, (False, True): 2, (True, False): 4, (True, True): 10}
 _EMPTY_MODE, _MULTICORE_MODE = 6, 12
+_WITH_KNOWN_CORE_VALUES = (Arch.ASCEND950,)
 
 
 def _up(value: int, step: int) -> int:
@@ -104,7 +105,7 @@ class DynamicQuantTiling:
 
     def core(self, index: int) -> CoreValues:
         """The values that core `index` derives."""
-        if self.arch != Arch.ASCEND950 or self.template == MULTICORE:
+        if self.arch not in _WITH_KNOWN_CORE_VALUES or self.template == MULTICORE:
             raise UnimplementedError(
                 "Per-core values are known only for ascend950's full-load and large-shape kernels."
             )
@@ -155,6 +156,16 @@ class _Job:
     dst_type: str
     smooth: int
     groups: int  # Those that take effect.
+    dtype: str
+    symmetric: bool
+    quant_mode: str
+    has_group_index: bool
+    dst_type_max: float
+
+    @property
+    def is_empty(self) -> bool:
+        """Only graph mode tiles such a call: aclnn returns before."""
+        return self.rows * self.width == 0
 
     @property
     def usable_ub(self) -> int:
@@ -207,27 +218,52 @@ def tile_dynamic_quant(
 
     Returns `None` where the tiling is not modelled: per channel, and on ascend310p and ascend910.
     """
-    job = _Job(soc, math.prod(shape[:-1]), shape[-1], dst_type, has_smooth, groups * has_smooth)
-    if 0 in shape:  # Only graph mode gets this far: aclnn returns before it tiles.
+    if soc.arch not in _TILERS:
+        return None
+    job = _Job(
+        soc,
+        rows=math.prod(shape[:-1]),
+        width=shape[-1],
+        dst_type=dst_type,
+        smooth=has_smooth,
+        groups=groups * has_smooth,
+        dtype=dtype,
+        symmetric=symmetric,
+        quant_mode=quant_mode,
+        has_group_index=groups > 0 or empty_group_index,
+        dst_type_max=dst_type_max,
+    )
+    return _TILERS[soc.arch](job)
+
+
+def _tile_950(job: _Job) -> DynamicQuantTiling | None:
+    if job.is_empty:
         idle = RowSplit(cores=1, head_cores=0, head_rows=0, tail_rows=0)
-        return job.tiling(EMPTY, 2 * _EMPTY_MODE, idle, 0) if soc.arch == Arch.ASCEND950 else None
-    if soc.arch == Arch.ASCEND950 and quant_mode != "perchannel":
-        tiling = _tile_950(job, symmetric, per_tensor=quant_mode == "pertensor")
-        scratch = (4 if symmetric else 8) * tiling.core_num
-        return dataclasses.replace(
-            tiling, workspace=_BASE_WORKSPACE + scratch, dst_type_max=dst_type_max
-        )
-    if soc.arch == Arch.A2:
-        special = symmetric and not groups and not empty_group_index and _tile_a2_special(job)
-        return special or _tile_a2_general(job, dtype)
-    return None
+        return job.tiling(EMPTY, 2 * _EMPTY_MODE, idle, 0)
+    if job.quant_mode == "perchannel":
+        return None
+    tiling = _choose_950_template(job)
+    scratch = (4 if job.symmetric else 8) * tiling.core_num
+    return dataclasses.replace(
+        tiling, workspace=_BASE_WORKSPACE + scratch, dst_type_max=job.dst_type_max
+    )
 
 
-def _tile_950(job: _Job, symmetric: bool, per_tensor: bool) -> DynamicQuantTiling:
+def _tile_a2(job: _Job) -> DynamicQuantTiling | None:
+    if job.is_empty:
+        return None
+    special = job.symmetric and not job.has_group_index and _tile_a2_special(job)
+    return special or _tile_a2_general(job)
+
+
+_TILERS = {Arch.A2: _tile_a2, Arch.ASCEND950: _tile_950}
+
+
+def _choose_950_template(job: _Job) -> DynamicQuantTiling:
     def key(mode: int, double_buffer: bool = True) -> int:
-        return double_buffer + 2 * mode + 32 * job.smooth + 64 * symmetric
+        return double_buffer + 2 * mode + 32 * job.smooth + 64 * job.symmetric
 
-    cores, usable = job.soc.vector_cores, job.usable_ub
+    cores, usable, per_tensor = job.soc.vector_cores, job.usable_ub, job.quant_mode == "pertensor"
     split = RowSplit.balanced(job.rows, cores)
     mode = _FULL_LOAD_MODE[per_tensor, job.groups > 0]
     row_bytes = _up(job.width, 16) * (11 + 2 * job.smooth)
@@ -277,7 +313,7 @@ def _tile_a2_special(job: _Job) -> DynamicQuantTiling | None:
     return job.tiling(FULL_LOAD, key, split, per_load, **loads, **overrides)
 
 
-def _tile_a2_general(job: _Job, dtype: str) -> DynamicQuantTiling:
+def _tile_a2_general(job: _Job) -> DynamicQuantTiling:
     split = RowSplit.balanced(job.rows, min(job.soc.vector_cores, job.rows))
     usable, aligned, group_slots = job.usable_ub, _up(job.width, 16), _up(job.groups, 8)
     row_bytes = aligned * (11 + 6 * job.smooth) + 4 * group_slots
@@ -287,7 +323,7 @@ def _tile_a2_general(job: _Job, dtype: str) -> DynamicQuantTiling:
         return job.tiling(LARGE_SHAPE, key, split, 1, align_group_num=group_slots, **loop)
     if job.groups:
         return job.tiling(FULL_LOAD, 7, split, usable // row_bytes, align_group_num=group_slots)
-    is_float16 = int(dtype == "float16")
+    is_float16 = int(job.dtype == "float16")
     if aligned * (13 + 6 * job.smooth) < usable:
         return job.tiling(FULL_LOAD, 2 + is_float16, split, usable // row_bytes)
     return job.tiling(FULL_LOAD, is_float16, split, 1)

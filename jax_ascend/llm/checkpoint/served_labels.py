@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jax_ascend.core.soc import FAMILIES, Arch, Soc
+from jax_ascend.core.soc import FAMILIES, FROM_310P, FROM_A2, ON_310P, ON_950, ON_A2, Arch, Soc
 from jax_ascend.llm.checkpoint.labels import COMPRESSED_TENSORS
 from jax_ascend.llm.checkpoint.layouts import (
     BLOCK_FP8,
@@ -10,11 +10,6 @@ from jax_ascend.llm.checkpoint.layouts import (
     Layout,
 )
 from jax_ascend.llm.model.config import Projection
-
-_310P, _A2, _950 = (Arch.ASCEND310P,), (Arch.A2,), (Arch.ASCEND950,)
-_SINCE_A2 = (Arch.A2, Arch.ASCEND950)
-
-_ALL = (*_310P, *_SINCE_A2)
 
 
 class Served(NamedTuple):
@@ -25,24 +20,24 @@ class Served(NamedTuple):
 
 
 SERVED = {
-    FLOAT_LABEL: Served(_ALL, _ALL),
-    "W8A8_DYNAMIC": Served(_ALL, _ALL),
-    "W8A8": Served(_ALL),
-    "W8A8_MIX": Served(_SINCE_A2),
-    "W8A16": Served(_SINCE_A2),
-    "W4A4_DYNAMIC": Served(_SINCE_A2),
-    "W4A4_FLATQUANT_DYNAMIC": Served(_SINCE_A2),
-    "W4A8_DYNAMIC": Served(experts=_A2),
-    f"W4A16 of {COMPRESSED_TENSORS}": Served(experts=_SINCE_A2),
-    "W8A8_MXFP8": Served(_950, _950),
-    "W4A4_MXFP4": Served(_950, _950),
-    "W4A8_MXFP": Served(_950, _950),
-    "W8A8FP8_DYNAMIC": Served(_950, _950),
-    "W4A4_MXFP4_FLATQUANT": Served(_950),
-    "W4A16_MXFP4": Served(experts=_950),
-    "W8A8S": Served(_310P),
-    "W8A8SC": Served(_310P),
-    BLOCK_FP8.label: Served(_SINCE_A2, _SINCE_A2),
+    FLOAT_LABEL: Served(FROM_310P, FROM_310P),
+    "W8A8_DYNAMIC": Served(FROM_310P, FROM_310P),
+    "W8A8": Served(FROM_310P),
+    "W8A8_MIX": Served(FROM_A2),
+    "W8A16": Served(FROM_A2),
+    "W4A4_DYNAMIC": Served(FROM_A2),
+    "W4A4_FLATQUANT_DYNAMIC": Served(FROM_A2),
+    "W4A8_DYNAMIC": Served(experts=ON_A2),
+    f"W4A16 of {COMPRESSED_TENSORS}": Served(experts=FROM_A2),
+    "W8A8_MXFP8": Served(ON_950, ON_950),
+    "W4A4_MXFP4": Served(ON_950, ON_950),
+    "W4A8_MXFP": Served(ON_950, ON_950),
+    "W8A8FP8_DYNAMIC": Served(ON_950, ON_950),
+    "W4A4_MXFP4_FLATQUANT": Served(ON_950),
+    "W4A16_MXFP4": Served(experts=ON_950),
+    "W8A8S": Served(ON_310P),
+    "W8A8SC": Served(ON_310P),
+    BLOCK_FP8.label: Served(FROM_A2, FROM_A2),
 }
 # The releases that served a label in dense layers, which today's does not.
 _FORMER_RELEASES = {"W4A8_DYNAMIC": "0.18 to 0.26"}

@@ -17,6 +17,7 @@ from jax_ascend.nn.schemes import Scheme
 
 # Values of `moe_init_routing_v2`'s `quant_mode`.
 DYNAMIC_INT8 = 1
+_FUSING_INT8_SWIGLU = (Arch.A2,)  # Only there does a server call the fused operator for int8.
 _MX_ROUTING_MODES = {E5M2: 2, E4M3: 3}
 
 
@@ -121,7 +122,7 @@ class PerToken(Dynamic):
                 dequant_dtype="float32",
                 quant_dtype=self.scheme.activations,
             )
-        elif current_arch() == Arch.A2:
+        elif current_arch() in _FUSING_INT8_SWIGLU:
             codes, scale, _ = ja.grouped_matmul_swiglu_quant(
                 inputs.codes, self.weight, ends, weight_scale, inputs.scale
             )

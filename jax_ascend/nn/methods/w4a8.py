@@ -18,6 +18,7 @@ from jax_ascend.numerics import exact
 
 # Without an offset, these chips refuse experts that have one scale for each channel.
 _NEEDING_AN_OFFSET = (Arch.ASCEND950,)
+_FUSING_SWIGLU = (Arch.A2,)  # Only there does the fused operator take int4 weights.
 
 
 class W4A8(Dynamic):
@@ -80,7 +81,7 @@ class W4A8(Dynamic):
         return rounded(exact.multiply(exact.widen(sums), inputs.scale[:, None]), "bfloat16")
 
     def grouped_swiglu(self, inputs: Quantized, ends: jax.Array) -> Quantized:
-        if current_arch() != Arch.A2:  # Only there does the fused operator take int4 weights.
+        if current_arch() not in _FUSING_SWIGLU:
             return super().grouped_swiglu(inputs, ends)
         codes, scale = ja.grouped_matmul_swiglu_quant_v2(
             inputs.codes,

@@ -1,6 +1,7 @@
 """`clipped_swiglu`."""
 
 import math
+from typing import NamedTuple
 
 import jax
 
@@ -16,29 +17,34 @@ from jax_ascend.calling import (
     operator,
 )
 from jax_ascend.calling.domains import group_sizes
-from jax_ascend.core.checks import ACLNN, TILING, TORCH
+from jax_ascend.core.checks import ACLNN, LOOKUP, TILING, TORCH
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.activation.gates import Clipping, Gate, gated
 from jax_ascend.kernels.groups import rows_in_groups
 from jax_ascend.kernels.row_blocks import map_rows
 from jax_ascend.ops.activation.gates import JOIN_HALVES, behind_gate, check_group_sizes
-from jax_ascend.ops.moe.rules import check_chip
 
-_MOST_GROUPS_ON_950 = 8192
+
+class _Chip(NamedTuple):
+    most_groups: int | None = None
+    needs_positive_limit: bool = False
+
+
+_CHIPS = {Arch.A2: _Chip(), Arch.ASCEND950: _Chip(most_groups=8192, needs_positive_limit=True)}
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
-    x, is_950 = args.x, soc.arch == Arch.ASCEND950
+    x = args.x
     axis = TORCH.axis("dim", args.dim, x)
-    check_chip(soc, Arch.A2, Arch.ASCEND950)
+    LOOKUP.chip(soc, _CHIPS)
+    chip = _CHIPS[soc.arch]
     ACLNN.dtype(x, soc.floats)
     TILING.multiple(x, args.dim, 2, "to split in halves", JOIN_HALVES)
     if args.group_index:
-        most = _MOST_GROUPS_ON_950 if is_950 else None
-        check_group_sizes(args.group_index, takes_int32=False, most=most)
+        check_group_sizes(args.group_index, takes_int32=False, most=chip.most_groups)
     TILING.require(
-        not (is_950 and args.limit <= 0),
+        not (chip.needs_positive_limit and args.limit <= 0),
         "limit",
         f"`limit` is {args.limit}, but must be positive",
         "Pass a positive limit, or infinity for none",

@@ -1,7 +1,8 @@
 """`dequant_swiglu_quant`."""
 
-import functools
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 
@@ -18,18 +19,17 @@ from jax_ascend.calling import (
     operator,
 )
 from jax_ascend.calling.domains import group_sizes
-from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH, Shape, not_implemented
+from jax_ascend.core.checks import ACLNN, LOOKUP, MAX_RANK, TILING, TORCH, Shape, not_implemented
 from jax_ascend.core.dtypes import FP4, FP8, HIFLOAT8
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.activation.gate_quant import Tables, dequantize_gate_and_quantize
 from jax_ascend.kernels.groups import ends_of_sizes, group_of_each_row, rows_in_groups
-from jax_ascend.kernels.quant.scaling import PeakScaling, Target
+from jax_ascend.kernels.quant.scaling import CodeFormula, PeakScaling, ScaleFormula, Target
 from jax_ascend.kernels.quant.static import GivenScales
 from jax_ascend.kernels.row_blocks import map_rows
 from jax_ascend.ops.activation import gates
-from jax_ascend.ops.moe.rules import check_chip
 
 _STATIC, _DYNAMIC = 0, 1
 _FOR_INT32 = ("weight_scale", "activation_scale", "bias")
@@ -37,22 +37,23 @@ _ROW_BUFFER_BYTES_ON_A2 = 195228
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
-    x, is_950 = args.x, soc.arch == Arch.ASCEND950
+    x = args.x
     TORCH.rank(x, 2)
     TORCH.multiple(x, -1, 2, "to split in halves", gates.JOIN_HALVES)
     TORCH.one_of("quant_mode", args.quant_mode, [_STATIC, _DYNAMIC])
     TORCH.one_of("swiglu_mode", args.swiglu_mode, range(3))
     gates.check_clipping(args)
-    check_chip(soc, Arch.A2, Arch.ASCEND950)
+    LOOKUP.chip(soc, _CHIPS)
+    chip = _CHIPS[soc.arch]
     ACLNN.dtype(x, ("int32", *soc.half_floats))
     if args.group_index:
         if args.group_index.rank == 2:
             not_implemented("group_index", "a `group_index` of rank 2")
-        gates.check_group_sizes(args.group_index, takes_int32=is_950)
-    used, honours_mode = (_check_on_950 if is_950 else _check_on_a2)(args)
+        gates.check_group_sizes(args.group_index, takes_int32=chip.takes_int32_groups)
+    used, honours_mode = chip.check(args)
     _check_tensors(soc, used)
 
-    dtype = args.dst_type if is_950 and args.dst_type is not None else "int8"
+    dtype = args.dst_type if chip.heeds_dst_type and args.dst_type is not None else "int8"
     leading, groups = x.shape[:-1], args.group_index.size if args.group_index else 1
     results = {
         "y": Result.codes((*leading, x.shape[-1] // 2), dtype),
@@ -174,10 +175,38 @@ def _check_grouped_on_a2(args: Arguments) -> None:
     )
 
 
+class _Chip(NamedTuple):
+    check: Callable[[Arguments], tuple[Arguments, bool]]
+    formulas: tuple[ScaleFormula, CodeFormula]
+    formulas_in_groups: tuple[ScaleFormula, CodeFormula]
+    takes_int32_groups: bool = False
+    heeds_dst_type: bool = False
+    needs_group_axis: bool = False  # In each table, even if `group_index` has one group.
+    multiplies_by_single_scales: bool = False  # Static scales otherwise divide.
+
+
+_CHIPS = {
+    Arch.A2: _Chip(
+        _check_on_a2,
+        formulas=("a / Q", "x * (1 / scale)"),
+        formulas_in_groups=("a * (1 / Q)", "x / scale"),
+        multiplies_by_single_scales=True,
+    ),
+    Arch.ASCEND950: _Chip(
+        _check_on_950,
+        formulas=("a / Q", "x / scale"),
+        formulas_in_groups=("a / Q", "x / scale"),
+        takes_int32_groups=True,
+        heeds_dst_type=True,
+        needs_group_axis=True,
+    ),
+}
+
+
 def _check_tensors(soc: Soc, args: Arguments) -> None:
     x, scale, is_dynamic = args.x, args.quant_scale, args.quant_mode == _DYNAMIC
     groups, width = args.group_index.size if args.group_index else 1, x.shape[-1]
-    may_omit_groups = groups == 1 and not (args.group_index and soc.arch == Arch.ASCEND950)
+    may_omit_groups = groups == 1 and not (args.group_index and _CHIPS[soc.arch].needs_group_axis)
 
     def check_table(table: Spec | None, dtypes: tuple[str, ...], *rows: Shape) -> None:
         if table:
@@ -209,15 +238,13 @@ def _ignored(args: Arguments, used: Arguments, honours_mode: bool) -> tuple[str,
 
 
 def _scaling(soc: Soc, args: Arguments, dtype: str, groups: int) -> PeakScaling | GivenScales:
+    chip = _CHIPS[soc.arch]
     if args.quant_mode == _STATIC:
         has_one_each = bool(args.quant_scale) and args.quant_scale.size == groups
-        return GivenScales(dtype, not (soc.arch == Arch.A2 and has_one_each), soc.divider_flushes)
-    scaling = functools.partial(PeakScaling, Target.filling(dtype), flushes=soc.divider_flushes)
-    if soc.arch == Arch.ASCEND950:
-        return scaling("a / Q", "x / scale")
-    if args.group_index:
-        return scaling("a * (1 / Q)", "x / scale")
-    return scaling("a / Q", "x * (1 / scale)")
+        multiplies = has_one_each and chip.multiplies_by_single_scales
+        return GivenScales(dtype, not multiplies, soc.divider_flushes)
+    formulas = chip.formulas_in_groups if args.group_index else chip.formulas
+    return PeakScaling(Target.filling(dtype), *formulas, flushes=soc.divider_flushes)
 
 
 @operator(_contract, "y", "scale", look_alikes=each(activate_left=(True, False)))

@@ -27,46 +27,48 @@ _WIDEST_ON_A2 = 896
 _BLOCK_BYTES = 32
 
 
-class _Support(NamedTuple):
+class _Chip(NamedTuple):
     max_widths: dict[str, int | None]  # By mode.
-    is_fused: bool  # Whether one kernel rounds once.
+    is_fused: bool = True  # Whether one kernel rounds once.
+    takes_matrix: bool = True
+    limits_sharing: bool = False  # Whether only some of the input's axes may share the tables.
 
 
-_SUPPORT = {
-    Arch.ASCEND950: _Support(dict.fromkeys(_MODES, 1024), is_fused=True),
-    Arch.A2: _Support({"half": _WIDEST_ON_A2, "interleave": None}, is_fused=True),
-    Arch.ASCEND310P: _Support({"half": None}, is_fused=False),
-    Arch.ASCEND910: _Support({"half": None}, is_fused=False),
+_CHIPS = {
+    Arch.ASCEND910: _Chip({"half": None}, is_fused=False),
+    Arch.ASCEND310P: _Chip({"half": None}, is_fused=False),
+    Arch.A2: _Chip({"half": _WIDEST_ON_A2, "interleave": None}, limits_sharing=True),
+    Arch.ASCEND950: _Chip(dict.fromkeys(_MODES, 1024), takes_matrix=False),
 }
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
-    x, cos, sin, mode, support = args.input, args.r1, args.r2, args.rotary_mode, _SUPPORT[soc.arch]
+    x, cos, sin, mode, chip = args.input, args.r1, args.r2, args.rotary_mode, _CHIPS[soc.arch]
     reorder = "Choose one of those, and reorder the last axis of all three tensors to suit it"
-    TORCH.one_of("rotary_mode", mode, support.max_widths, remedy=reorder)
+    TORCH.one_of("rotary_mode", mode, chip.max_widths, remedy=reorder)
     for tensor in (x, cos, sin):
         ACLNN.dtype(tensor, soc.floats)
     ACLNN.available(
-        args.rotate is None or soc.arch != Arch.ASCEND950,
+        args.rotate is None or chip.takes_matrix,
         "a rotation matrix (`rotate`)",
         "rotate",
         "Leave it out, and pass the `rotary_mode` that moves the elements as it does",
     )
-    if x.is_empty and support.is_fused:
+    if x.is_empty and chip.is_fused:
         return Recipe({"y": Result.values(x.shape, x.dtype)})
-    TILING.rank(x, 3 if support.is_fused else 4, 4)
-    matrix = args.rotate if support.is_fused else None
+    TILING.rank(x, 3 if chip.is_fused else 4, 4)
+    matrix = args.rotate if chip.is_fused else None
     shape, dtype = x.shape, x.dtype
-    if not support.is_fused and shape[-1] % 64:  # torch_npu composes plain operators.
+    if not chip.is_fused and shape[-1] % 64:  # torch_npu composes plain operators.
         shape = TORCH.broadcast(x, cos, sin)
         dtype = promote(dtype, promote(cos.dtype, sin.dtype))
         steps: tuple[str, ...] = ("Chunk", "Neg", "Concat", "Mul", "Mul", "Add")
     else:
         _check_tables(x, cos, sin)
-        name = "RotaryPositionEmbedding" if support.is_fused else "RotaryMul"
+        name = "RotaryPositionEmbedding" if chip.is_fused else "RotaryMul"
         steps = launch(name, x, cos, sin, matrix)
     TILING.multiple(x, -1, 4 if mode == "quarter" else 2, f"for mode {mode}")
-    widest = _WIDEST_ON_A2 if matrix else support.max_widths[mode]
+    widest = _WIDEST_ON_A2 if matrix else chip.max_widths[mode]
     TILING.require(
         widest is None or x.shape[-1] <= widest,
         "input",
@@ -77,15 +79,15 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         ACLNN.same_dtype(matrix, x)
         TILING.rank(x, 4, 4, "with `rotate`")
         TILING.shape(matrix, x.shape[-1:] * 2)
-    if soc.arch == Arch.A2 and mode == "interleave":
-        _check_interleave_on_a2(x, cos)
-    elif soc.arch == Arch.A2 and not matrix:
-        _check_half_on_a2(x, cos, soc.vector_cores)
+    if chip.limits_sharing and mode == "interleave":
+        _check_sharing_in_interleave(x, cos)
+    elif chip.limits_sharing and not matrix:
+        _check_sharing_in_half(x, cos, soc.vector_cores)
 
     results = {"y": Result.values(shape, dtype)}
     if 0 in shape:
         return Recipe(results)
-    rotation = rotary.Rotation(mode, support.is_fused, dtype)
+    rotation = rotary.Rotation(mode, chip.is_fused, dtype)
 
     def operands(arrays: Arguments) -> tuple[jax.Array, ...]:
         return arrays.input, arrays.r1, arrays.r2, *([arrays.rotate] if matrix else [])
@@ -121,7 +123,7 @@ def _leading_sizes(tensor: Spec) -> tuple[int, ...]:
     return (1, *tensor.shape)[-4:-1]
 
 
-def _check_interleave_on_a2(x: Spec, cos: Spec) -> None:
+def _check_sharing_in_interleave(x: Spec, cos: Spec) -> None:
     a, b, c = _leading_sizes(x)
     TILING.require(
         _leading_sizes(cos) in ((a, 1, 1), (1, b, 1), (1, 1, c)),
@@ -132,7 +134,7 @@ def _check_interleave_on_a2(x: Spec, cos: Spec) -> None:
     )
 
 
-def _check_half_on_a2(x: Spec, cos: Spec, cores: int) -> None:
+def _check_sharing_in_half(x: Spec, cos: Spec, cores: int) -> None:
     (a, b, c), tables, width = _leading_sizes(x), _leading_sizes(cos), x.shape[-1]
     if min(a, b, c) == 1:
         return

@@ -1,6 +1,7 @@
 """`swiglu`."""
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,29 +16,43 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
-from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH
+from jax_ascend.core.checks import ACLNN, LOOKUP, MAX_RANK, TILING, TORCH
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.kernels.activation.gates import Gate, gated
 from jax_ascend.kernels.row_blocks import map_rows
 from jax_ascend.numerics.variation import SIGMOID
 
 
+class _Chip(NamedTuple):
+    takes_empty: bool = True
+    aligned_bytes: int = 1  # It divides the size of each half.
+
+
+_CHIPS = {
+    Arch.ASCEND310P: _Chip(takes_empty=False, aligned_bytes=64),
+    Arch.A2: _Chip(),
+    Arch.ASCEND950: _Chip(),
+}
+
+
 def _contract(soc: Soc, args: Arguments) -> Recipe:
     x = args.input
     axis = TORCH.axis("dim", args.dim, x)
-    ACLNN.reporting("an unknown status").available(soc.arch != Arch.ASCEND910)
+    LOOKUP.chip(soc, _CHIPS)
+    chip = _CHIPS[soc.arch]
     ACLNN.dtype(x, soc.floats)
     ACLNN.rank(x, most=MAX_RANK)
     TILING.multiple(x, args.dim, 2, "to split in halves", "Join two halves of one size")
-    if soc.arch == Arch.ASCEND310P:
+    if not chip.takes_empty:
         TILING.not_empty(x)
-        half_bytes = math.prod(x.shape[axis:]) // 2 * x.storage_dtype.itemsize
-        TILING.require(
-            half_bytes % 64 == 0,
-            "input",
-            f"half of `input` from `dim` on takes {half_bytes} bytes, but must be a multiple of 64",
-            "Pad each half with zeros before joining them",
-        )
+    half_bytes = math.prod(x.shape[axis:]) // 2 * x.storage_dtype.itemsize
+    TILING.require(
+        half_bytes % chip.aligned_bytes == 0,
+        "input",
+        f"half of `input` from `dim` on takes {half_bytes} bytes, "
+        f"but must be a multiple of {chip.aligned_bytes}",
+        "Pad each half with zeros before joining them",
+    )
     shape = tuple(size // 2 if a == axis else size for a, size in enumerate(x.shape))
     results = {"y": Result.values(shape, x.dtype).behind(SIGMOID)}
     if x.is_empty:

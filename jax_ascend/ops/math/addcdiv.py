@@ -25,6 +25,9 @@ from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.math import elementwise
 from jax_ascend.ops.math.destination import cast_into, check_can_cast, check_result_shape
 
+# The others round `value` to the tensors' type, even to 16 bits.
+_KEEPING_VALUE_IN_FLOAT32 = (Arch.ASCEND950,)
+
 
 def _contract(soc: Soc, args: Arguments, *, in_place: bool = False) -> Recipe:
     x, out = args.x, args.x if in_place else args.out
@@ -39,7 +42,7 @@ def _contract(soc: Soc, args: Arguments, *, in_place: bool = False) -> Recipe:
     check_result_shape(shape, out)
 
     keeps_float32 = (
-        soc.arch == Arch.ASCEND950
+        soc.arch in _KEEPING_VALUE_IN_FLOAT32
         and x.dtype in soc.half_floats
         and "float" in args.value
         and dtype != "float64"

@@ -1,5 +1,7 @@
 """`format_cast`."""
 
+from typing import NamedTuple
+
 import jax
 
 from jax_ascend.calling import (
@@ -21,18 +23,31 @@ from jax_ascend.core.storage_formats import FORMAT_CODES, TILED_FORMATS, UNSPECI
 from jax_ascend.core.tensor import Tensor
 
 _NZ = "FRACTAL_NZ"
-_NZ_ON_950 = ("float16", "bfloat16", "float32", "int8", "uint8", "int32", E4M3, HIFLOAT8, *FP4)
+_NZ_DTYPES = ("float16", "bfloat16", "float32", "int8", "uint8", "int32", E4M3, HIFLOAT8, *FP4)
+
+
+class _Chip(NamedTuple):
+    casts_tiled_views: bool = True  # Those that are not contiguous.
+    limits_nz: bool = False  # To some dtypes and shapes.
+
+
+_CHIPS = {
+    Arch.ASCEND910: _Chip(),
+    Arch.ASCEND310P: _Chip(),
+    Arch.A2: _Chip(),
+    Arch.ASCEND950: _Chip(casts_tiled_views=False, limits_nz=True),
+}
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
-    x, format = args.x, args.format
+    x, format, chip = args.x, args.format, _CHIPS[soc.arch]
     TORCH.one_of("format", format, FORMAT_CODES)
     if format == x.format:
         return Recipe({"y": Result(x, Role.COPY)}, returns_argument="x")
     if format in UNSPECIFIED_FORMATS:
         not_implemented("format", f"the layout of {format}")
     TORCH.require(
-        soc.arch != Arch.ASCEND950 or x.format not in TILED_FORMATS or x.is_contiguous,
+        chip.casts_tiled_views or x.format not in TILED_FORMATS or x.is_contiguous,
         "x",
         f"`x` is a non-contiguous view in {x.format}, which this chip does not cast",
         "Cast the tensor first, and take the view afterwards",
@@ -48,8 +63,8 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     )
     if format != _NZ:
         ACLNN.rank(x, most=4, when=f"for {format}")
-    elif soc.arch == Arch.ASCEND950:
-        _check_nz_on_950(x)
+    elif chip.limits_nz:
+        _check_limits_of_nz(x)
     if x.rank < (2 if format == _NZ else 1):
         return _recipe(x, "ND")
     if x.dtype in FP4:
@@ -61,7 +76,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     return _recipe(x, format)
 
 
-def _check_nz_on_950(x: Spec) -> None:
+def _check_limits_of_nz(x: Spec) -> None:
     ACLNN.require(not x.is_empty, "x", f"`x` is empty, which {_NZ} cannot be here", "Keep it in ND")
     ACLNN.rank(x, 2, 6, f"for {_NZ}")
     ACLNN.require(
@@ -70,7 +85,7 @@ def _check_nz_on_950(x: Spec) -> None:
         f"`x` is {x.dtype} with a single row, which {_NZ} cannot be here",
         "Keep it in ND",
     )
-    ACLNN.dtype(x, _NZ_ON_950, f"for {_NZ}")
+    ACLNN.dtype(x, _NZ_DTYPES, f"for {_NZ}")
     if x.storage_dtype.itemsize == 4:
         ACLNN.reporting("161002 or 361001").rank(x, most=3, when=f"for {x.dtype} in {_NZ}")
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 
@@ -24,12 +25,25 @@ from jax_ascend.kernels.math import rolling
 from jax_ascend.ops.math.destination import check_result_shape
 
 _DTYPES = ("float32", "float16", "int8", "uint8", "int32", "uint32", "int64", "bool")
-_FROM_A2 = ("bfloat16", "int16")
+_MORE_DTYPES = (*_DTYPES, "bfloat16", "int16")
+
+
+class _Chip(NamedTuple):
+    dtypes: tuple[str, ...]
+    rolls_any_axis: bool = False  # The older kernel rolls only axis 0.
+
+
+_CHIPS = {
+    Arch.ASCEND910: _Chip(_DTYPES),
+    Arch.ASCEND310P: _Chip(_DTYPES),
+    Arch.A2: _Chip(_MORE_DTYPES),
+    Arch.ASCEND950: _Chip(_MORE_DTYPES, rolls_any_axis=True),
+}
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
-    x, shifts, dims = args.x, args.shifts, args.dims
-    ACLNN.dtype(x, _DTYPES + _FROM_A2 if soc.arch >= Arch.A2 else _DTYPES)
+    x, shifts, dims, chip = args.x, args.shifts, args.dims, _CHIPS[soc.arch]
+    ACLNN.dtype(x, chip.dtypes)
     ACLNN.same_dtype(args.out or x, x)
     check_result_shape(x.shape, args.out)
     ACLNN.require(
@@ -48,7 +62,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     def kernel(arrays: Arguments) -> jax.Array:
         return rolling.roll(arrays.x, net_shifts)
 
-    return Recipe(results, kernel, _steps(soc, x, axes), formula=kernel)
+    return Recipe(results, kernel, _steps(chip, x, axes), formula=kernel)
 
 
 def _net_shifts(x: Spec, shifts: tuple[int, ...], axes: list[int]) -> tuple[int, ...]:
@@ -62,14 +76,14 @@ def _net_shifts(x: Spec, shifts: tuple[int, ...], axes: list[int]) -> tuple[int,
     return (*totals[:last], totals[last] * math.prod(x.shape[last + 1 :]))
 
 
-def _steps(soc: Soc, x: Spec, axes: list[int]) -> tuple[str, ...]:
+def _steps(chip: _Chip, x: Spec, axes: list[int]) -> tuple[str, ...]:
     if x.rank == 0:
         return ("ViewCopy",)
     squeezes = x.rank == 2 and x.shape[0] == 1 and 1 in axes
     steps = []
-    if soc.arch == Arch.ASCEND950 or not axes:
+    if chip.rolls_any_axis or not axes:
         steps = ["Roll"]
-    else:  # The older kernel rolls only axis 0.
+    else:
         for axis in [0] if squeezes else axes:
             steps += ["Contiguous", *(["Transpose", "Roll", "Transpose"] if axis else ["Roll"])]
     if squeezes:

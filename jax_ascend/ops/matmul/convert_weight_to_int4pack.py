@@ -1,5 +1,7 @@
 """`convert_weight_to_int4pack`."""
 
+from typing import NamedTuple
+
 import jax
 
 from jax_ascend.calling import Arguments, Operand, Out, Recipe, Result, Role, dispatch, operator
@@ -9,15 +11,28 @@ from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.matmul.storage import pack_weight
 
 
+class _Chip(NamedTuple):
+    dtypes: tuple[str, ...] = ("int32",)
+    packs_stacks: bool = False  # The others pack only the first matrix.
+
+
+_CHIPS = {
+    Arch.ASCEND910: _Chip(),
+    Arch.ASCEND310P: _Chip(),
+    Arch.A2: _Chip(),
+    Arch.ASCEND950: _Chip(("int32", "float32"), packs_stacks=True),
+}
+
+
 def _contract(soc: Soc, args: Arguments) -> Recipe:
-    weight, is_950 = args.weight, soc.arch == Arch.ASCEND950
+    weight, chip = args.weight, _CHIPS[soc.arch]
     remedy = "Quantise it to integers from -8 to 7, and convert those to int32"
-    TORCH.dtype(weight, ("int32", "float32") if is_950 else ("int32",), remedy=remedy)
+    TORCH.dtype(weight, chip.dtypes, remedy=remedy)
     TORCH.rank(weight, 2, 3)
     TORCH.not_empty(weight)
     TORCH.multiple(weight, -1, 8, "to fill its words", "Pad it with zeros")
 
-    drops_matrices = weight.rank == 3 and not is_950
+    drops_matrices = weight.rank == 3 and not chip.packs_stacks
     *leading, width = weight.shape[drops_matrices:]
     packed = Spec.new((*leading, width // 8), "int4" if weight.dtype == "int32" else "float32")
     if weight.format == "FRACTAL_NZ":

@@ -23,10 +23,6 @@ FP8_PAIRS = tuple((left, right) for left in FP8 for right in FP8)
 FLOAT8 = (*FP8_PAIRS, (HIFLOAT8, HIFLOAT8))
 FP4_PAIR, FP8_BY_FP4 = ((E2M1, E2M1),), ((E4M3, E2M1),)
 
-ON_A2, ON_950 = (Arch.A2,), (Arch.ASCEND950,)
-FROM_A2 = ON_A2 + ON_950
-FROM_310P = (Arch.ASCEND310P, *FROM_A2)
-
 
 class Mix(NamedTuple):
     """The logical dtypes of one call, in the order of their checks. `None` is an absent tensor."""
@@ -124,6 +120,11 @@ def find_form(forms: Iterable[AnyForm], arch: Arch, mix: Mix, names: Names) -> A
         )
         context.append(finding)
     return fitting[0]
+
+
+def takes_operands(forms: Iterable[Form], arch: Arch, operands: tuple[str, str]) -> bool:
+    """Whether any of `forms` multiplies that pair on `arch`."""
+    return any(arch in form.chips and operands in form.operands for form in forms)
 
 
 def _text(option: object) -> str:

@@ -19,7 +19,7 @@ from jax_ascend.calling import (
 )
 from jax_ascend.core.checks import ACLNN, NULL, TILING, TORCH, refused_earlier
 from jax_ascend.core.dtypes import E2M1, E4M3, E5M2
-from jax_ascend.core.soc import Arch, Soc
+from jax_ascend.core.soc import Soc
 from jax_ascend.kernels.matmul import Epilogue, Weight, over_batches
 from jax_ascend.numerics.variation import PRODUCT_SUM
 from jax_ascend.ops.matmul import quant_matmul_forms as forms
@@ -32,6 +32,7 @@ from jax_ascend.ops.matmul.operands import (
     require_extent,
     weight_dtype,
 )
+from jax_ascend.ops.matmul.quant_matmul_chips import CHIPS
 from jax_ascend.ops.matmul.quant_matmul_shapes import Problem, check_shapes
 from jax_ascend.ops.matmul.scale_words import as_words, scale_domains
 from jax_ascend.ops.matmul.torch_rules import check_strides
@@ -50,7 +51,8 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     TORCH.one_of("output_dtype", output, ("int8", "int32", H, B, F))
     x1, x2 = _operands(args)
     batch = TORCH.broadcast(x1.spec, x2.spec, skipping=2)
-    ACLNN.reporting("361001").available(soc.arch != Arch.ASCEND910)
+    ACLNN.reporting("361001").chip(soc, CHIPS)
+    chip = CHIPS[soc.arch]
 
     shape, row_scale = (*batch, x1.rows, x2.columns), args.pertoken_scale
     result = Result.codes(shape, output) if output == "int8" else Result.values(shape, output)
@@ -58,7 +60,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     # An NZ weight goes to aclnnQuantMatmulWeightNz, which has checks of its own.
     takes_nz_route = x2.is_nz and not (x2.dtype == "int4" and row_scale)
     skips_checks = x1.rows == 0 if x2.columns else not takes_nz_route
-    if soc.arch == Arch.ASCEND950 and skips_checks and pair not in FP8_BY_FP4:
+    if chip.skips_checks_when_empty and skips_checks and pair not in FP8_BY_FP4:
         return Recipe({"y": result})
     for operand in (x1.spec, x2.spec):
         ACLNN.not_empty(operand)
@@ -77,7 +79,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         NULL.refuse("y_scale", *stray)
     form = forms.choose_form(soc.arch, mix, scale, row_scale, x2.columns)
     ACLNN.require(not has_y_scale, "y_scale", *stray)
-    call = Problem(soc.arch, form, x1, x2, batch, scale, row_scale, args.offset, args.bias, groups)
+    call = Problem(chip, form, x1, x2, batch, scale, row_scale, args.offset, args.bias, groups)
     check_shapes(call)
     _check_layouts(call)
     if takes_nz_route:
@@ -100,7 +102,7 @@ def _operands(args: Arguments) -> tuple[Matrix, Matrix]:
 
 def _check_layouts(call: Problem) -> None:
     x1, x2 = call.x1, call.x2
-    takes_nz_rows = call.arch == Arch.ASCEND310P and call.row_scale
+    takes_nz_rows = call.chip.takes_nz_rows and call.row_scale
     ACLNN.require(not x1.is_nz or takes_nz_rows, "x1", "`x1` is in NZ", "Cast it to ND")
     ACLNN.require(
         not (x1.dtype == "int4" and x1.spec.is_transposed),
@@ -108,8 +110,8 @@ def _check_layouts(call: Problem) -> None:
         "`x1` is a transposed view, which int4 may not be",
         "Make it contiguous",
     )
-    has_no_limit = call.arch == Arch.A2 and call.form.name == forms.PER_TOKEN and x1.dtype == "int8"
-    if call.arch == Arch.ASCEND950 or has_no_limit:
+    is_per_token = call.form.name == forms.PER_TOKEN and x1.dtype == "int8"
+    if not call.chip.limits_inner_axis or (is_per_token and call.chip.lifts_limit_per_token):
         return
     for operand, axes in ((x1, "MK"), (x2, "KN")):
         is_transposed = operand.spec.is_transposed or operand.packed_axis == -2
@@ -121,14 +123,14 @@ def _check_layouts(call: Problem) -> None:
 
 def _check_nz_weight(call: Problem) -> None:
     x1, x2, (_, n, k) = call.x1, call.x2, call.sizes
-    if call.arch == Arch.ASCEND310P:
+    if call.chip.needs_nz_transposed:
         TILING.require(
             x2.spec.is_transposed,
             "x2",
             "`x2` is an NZ [K, N], but must be the transposed view of an NZ [N, K]",
             "Make it from the plain weight with `format_cast(weight.mT, 'NZ').T`",
         )
-    if call.arch != Arch.ASCEND950:
+    if not call.chip.limits_nz:
         return
     for operand in (x1, x2):
         reason = f"`{operand.spec.name}` is {operand.dtype}, which an NZ `x2` rules out"
@@ -166,10 +168,9 @@ def _recipe(call: Problem, result: Result, args: Arguments) -> Recipe:
 
 
 def _scales_in_matrix_unit(call: Problem) -> bool:
-    """On ascend950, single scales skip the vector unit unless a float bias needs it."""
     is_single = all(scale.size == 1 for scale in (call.scale, call.row_scale) if scale)
     return (
-        call.arch == Arch.ASCEND950
+        call.chip.scales_in_matrix_unit
         and call.form.name in (forms.PER_CHANNEL, forms.FLOAT8_PER_TOKEN)
         and is_single
         and (call.bias is None or call.bias.dtype == "int32")
@@ -182,7 +183,7 @@ def _notes(call: Problem) -> tuple[str, ...]:
         what = "an int32 result with a bfloat16 `scale` and an NZ `x2`"
         remedy = "A float32 `scale` gives the same result"
         return (refused_earlier(what, "reported in September 2025", remedy),)
-    if name == forms.PER_TOKEN and call.arch == Arch.A2 and call.x2.columns > MAX_EXTENT:
+    if name == forms.PER_TOKEN and call.chip.lifts_limit_per_token and call.x2.columns > MAX_EXTENT:
         what = f"N above {MAX_EXTENT} with per-token scales"
         remedy = "Splitting N between calls gives the same result"
         return (refused_earlier(what, "reported on ascend910_93 in June 2026", remedy),)

@@ -2,7 +2,7 @@
 
 from jax_ascend.core.checks import not_implemented
 from jax_ascend.core.dtypes import E8M0
-from jax_ascend.core.soc import Arch
+from jax_ascend.core.soc import FROM_310P, FROM_A2, ON_950, ON_A2, Arch
 from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.matmul import Bias, Epilogue, Sum
 from jax_ascend.ops.matmul.forms import (
@@ -11,13 +11,9 @@ from jax_ascend.ops.matmul.forms import (
     FP4_PAIR,
     FP8_BY_FP4,
     FP8_PAIRS,
-    FROM_310P,
-    FROM_A2,
     INT4,
     INT8,
     INT8_BY_INT4,
-    ON_950,
-    ON_A2,
     WORDS,
     B,
     F,
@@ -26,6 +22,7 @@ from jax_ascend.ops.matmul.forms import (
     Mix,
     Names,
     find_form,
+    takes_operands,
 )
 
 PER_TOKEN, PER_CHANNEL, STATIC = "per-token scales", "per-channel scales", "a static scale"
@@ -62,6 +59,7 @@ _BLOCKS = Form(BLOCKS, ON_950, FLOAT8, (F,), (F,), (), _FLOATS, Sum.SQUARE_BLOCK
 _INT4_GROUPS = Form(
     INT4_GROUPS, FROM_A2, INT4, (F,), (F,), (), (H, B), Sum.INT4_GROUPS, Epilogue.ROW_SCALE
 )
+_TAKING_INT8_BLOCKS = FROM_A2
 _NAMES = Names(("x1", "x2"), "pertoken_scale", "output_dtype", "scale", "bias")
 
 
@@ -71,20 +69,20 @@ def choose_form(arch: Arch, mix: Mix, scale: Spec, row_scale: Spec | None, colum
     # A row of scales beside a column of them is a slip, and gets the advice to reshape.
     is_one_row = columns > 1 and scale.shape[-2:] == (1, columns)
     in_blocks = has_rows and not is_one_row and row_scale is not None and row_scale.rank >= 2
-    if arch in FROM_A2:
+    if takes_operands(FORMS, arch, mix.operands):
         _check_scope(arch, mix, in_blocks)
     for form, applies in ((_BLOCKS, in_blocks), (_INT4_GROUPS, has_rows and not is_one_row)):
-        if applies and arch in form.chips and mix.operands in form.operands:
+        if applies and takes_operands([form], arch, mix.operands):
             return find_form([form], arch, mix, _NAMES)
     return find_form(FORMS, arch, mix, _NAMES)
 
 
 def _check_scope(arch: Arch, mix: Mix, in_blocks: bool) -> None:
     """Stops the calls that this chip takes, but whose rules and arithmetic are not here."""
-    if mix.operands in INT8 and in_blocks and mix.row_scale == F:
+    if mix.operands in INT8 and in_blocks and mix.row_scale == F and arch in _TAKING_INT8_BLOCKS:
         not_implemented("scale", "int8 with block scales")
     is_plain = mix.scale in (*_FLOATS, *WORDS)
-    if mix.operands in FP8_BY_FP4 and arch in ON_950 and is_plain and mix.output in _FLOATS:
+    if mix.operands in FP8_BY_FP4 and is_plain and mix.output in _FLOATS:
         not_implemented("scale", "FP8 by FP4 with float scales")
     if (
         mix.operands in INT4

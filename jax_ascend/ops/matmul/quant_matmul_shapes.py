@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from jax_ascend.core.checks import ACLNN, TILING, Shape
 from jax_ascend.core.dtypes import E2M1
-from jax_ascend.core.soc import Arch
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.matmul.sums import MX_BLOCK, SQUARE_BLOCK
 from jax_ascend.ops.matmul import quant_matmul_forms as forms
 from jax_ascend.ops.matmul.forms import F, Form, H
 from jax_ascend.ops.matmul.operands import Matrix, require_shape
+from jax_ascend.ops.matmul.quant_matmul_chips import Chip
 
 _INT4_GROUP = 256
 _MAX_W4A8_DEPTH = 29576
@@ -24,7 +24,7 @@ _PAD_DEPTH = "Pad K with zeros in both operands"
 class Problem:
     """A call whose dtypes fit `form`."""
 
-    arch: Arch
+    chip: Chip
     form: Form
     x1: Matrix
     x2: Matrix
@@ -75,7 +75,7 @@ def _check_vectors(call: Problem) -> None:
         ACLNN.dtype(call.offset, [F])
         require_shape(call.offset, (n,), (1,), meaning=_PER_COLUMN)
     is_float32_per_channel = name == forms.PER_CHANNEL and call.scale.dtype == F
-    if call.arch == Arch.ASCEND950 or call.x2.is_nz or is_float32_per_channel:
+    if not call.chip.ignores_group_sizes or call.x2.is_nz or is_float32_per_channel:
         _require_no_groups(call)
 
 

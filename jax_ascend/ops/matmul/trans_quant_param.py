@@ -18,17 +18,19 @@ from jax_ascend.calling import (
     operator,
 )
 from jax_ascend.core.checks import ACLNN, TORCH, Shape
-from jax_ascend.core.soc import Arch, Soc
+from jax_ascend.core.soc import FROM_310P, Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.matmul.scale_words import make_words, round_scale
 from jax_ascend.ops.matmul.scale_words import words_result
+
+_TAKING_ROWS_OF_SCALES = (Arch.ASCEND950,)
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
     scale, offset = args.scale, args.offset
     TORCH.one_of("round_mode", args.round_mode or 0, (0, 1))
-    ACLNN.available(soc.arch != Arch.ASCEND910)
-    _check_input(scale, takes_rows=soc.arch == Arch.ASCEND950)
+    ACLNN.chip(soc, FROM_310P)
+    _check_input(scale, takes_rows=soc.arch in _TAKING_ROWS_OF_SCALES)
     if offset:
         _check_input(offset, takes_rows=False)
     shape = _result_shape(scale, offset) if offset else scale.shape

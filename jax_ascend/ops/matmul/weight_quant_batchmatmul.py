@@ -1,6 +1,7 @@
 """`weight_quant_batchmatmul`."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 
@@ -17,7 +18,7 @@ from jax_ascend.calling import (
 )
 from jax_ascend.core.checks import ACLNN, NULL, TORCH, not_implemented
 from jax_ascend.core.dtypes import E2M1, E4M3, E8M0, HIFLOAT8
-from jax_ascend.core.soc import Arch, Soc
+from jax_ascend.core.soc import FROM_310P, FROM_A2, ON_950, ON_A2, Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.matmul import Sum, Weight, over_batches
@@ -25,21 +26,7 @@ from jax_ascend.kernels.matmul.sums import MX_BLOCK
 from jax_ascend.numerics.variation import PRODUCT_SUM
 from jax_ascend.ops.matmul import operands
 from jax_ascend.ops.matmul import weight_quant_layouts as layouts
-from jax_ascend.ops.matmul.forms import (
-    ABSENT,
-    FROM_310P,
-    FROM_A2,
-    ON_950,
-    ON_A2,
-    WORDS,
-    B,
-    F,
-    Form,
-    H,
-    Mix,
-    Names,
-    find_form,
-)
+from jax_ascend.ops.matmul.forms import ABSENT, WORDS, B, F, Form, H, Mix, Names, find_form
 from jax_ascend.ops.matmul.operands import Matrix, require_shape
 from jax_ascend.ops.matmul.scale_words import as_words, scale_domains
 
@@ -70,16 +57,32 @@ FORMS = (
 _NAMES = Names(("x", "weight"), scale="antiquant_scale", bias="bias")
 
 
+class _Chip(NamedTuple):
+    takes_batches: bool = False
+    has_int8_result: bool = False
+    limits_extents: bool = False
+
+
+_CHIPS = {
+    Arch.ASCEND310P: _Chip(takes_batches=True),
+    Arch.A2: _Chip(has_int8_result=True, limits_extents=True),
+    Arch.ASCEND950: _Chip(),
+}
+
+
 def _contract(soc: Soc, args: Arguments) -> Recipe:
     x, weight = _check_in_torch(args)
-    ACLNN.available(soc.arch in FROM_310P)
-    if args.quant_scale and soc.arch != Arch.A2:
-        NULL.available(
-            False, "an int8 result (`quant_scale`)", "quant_scale", "`quantize` the result"
-        )
-    _check_sizes(soc.arch, x, weight)
+    ACLNN.chip(soc, _CHIPS)
+    chip = _CHIPS[soc.arch]
+    NULL.available(
+        chip.has_int8_result or not args.quant_scale,
+        "an int8 result (`quant_scale`)",
+        "quant_scale",
+        "`quantize` the result",
+    )
+    _check_sizes(chip, x, weight)
     scale, bias = as_words(args.antiquant_scale), args.bias
-    _check_scope(soc.arch, x, weight, scale, args)
+    _check_scope(chip, x, weight, scale, args)
 
     scale_dtype = E8M0 if scale.dtype == "uint8" else scale.dtype
     mix = Mix((x.dtype, weight.dtype), None, x.dtype, scale_dtype, bias and bias.dtype)
@@ -145,24 +148,24 @@ def _check_in_torch(args: Arguments) -> tuple[Matrix, Matrix]:
     return x, weight
 
 
-def _check_sizes(arch: Arch, x: Matrix, weight: Matrix) -> None:
-    most = 6 if arch == Arch.ASCEND310P else 2
+def _check_sizes(chip: _Chip, x: Matrix, weight: Matrix) -> None:
+    most = 6 if chip.takes_batches else 2
     ACLNN.rank(weight.spec, 2, most, remedy="Make one call for each matrix of `weight`")
     ACLNN.rank(x.spec, 2, most)
     for operand in (x.spec, weight.spec):
         ACLNN.not_empty(operand)
-    if arch == Arch.A2:
+    if chip.limits_extents:
         operands.require_extent(weight, "K", weight.rows)
         operands.require_extent(weight, "N", weight.columns)
 
 
-def _check_scope(arch: Arch, x: Matrix, weight: Matrix, scale: Spec, args: Arguments) -> None:
+def _check_scope(chip: _Chip, x: Matrix, weight: Matrix, scale: Spec, args: Arguments) -> None:
     """Stops the calls that this chip takes, but whose rules and arithmetic are not here."""
     if args.quant_scale:
         not_implemented("quant_scale", "an int8 result (`quant_scale`)")
     if scale.dtype in WORDS:
         not_implemented(scale, "a 64-bit `antiquant_scale`")
-    if arch == Arch.ASCEND310P and args.bias and args.bias.rank > 2:
+    if chip.takes_batches and args.bias and args.bias.rank > 2:
         not_implemented("bias", "a batched `bias`")
     if len(weight.batch) > len(x.batch):
         not_implemented("weight", "a `weight` of higher rank than `x`")

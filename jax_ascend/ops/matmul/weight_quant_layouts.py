@@ -5,11 +5,12 @@ from jax_ascend.core.checks import ACLNN, TORCH
 from jax_ascend.core.dtypes import E2M1
 from jax_ascend.core.soc import Arch
 from jax_ascend.ops.matmul import strides
-from jax_ascend.ops.matmul.forms import ON_950, B, F
+from jax_ascend.ops.matmul.forms import B, F
 from jax_ascend.ops.matmul.operands import KEEP_ND, MAX_EXTENT, Matrix, require_not_nz
 
 _IN_NZ = "for a weight in NZ"
 _NZ_GROUP_SIZES_ON_A2, _NZ_COLUMNS_ON_A2 = (64, 128), 64
+_NEEDING_CONTIGUOUS_X = (Arch.ASCEND950,)
 
 
 def check_formats(arch: Arch, weight: Matrix, args: Arguments) -> None:
@@ -75,7 +76,7 @@ def check_strides(arch: Arch, weight: Matrix, args: Arguments) -> None:
             f"`{operand.name}` is neither contiguous nor the transposed view of a tensor that is",
             "Make it contiguous",
         )
-    for tensor in filter(None, (args.bias, args.x if arch in ON_950 else None)):
+    for tensor in filter(None, (args.bias, args.x if arch in _NEEDING_CONTIGUOUS_X else None)):
         ACLNN.require(
             tensor.is_contiguous, tensor, f"`{tensor.name}` is not contiguous", "Make it so"
         )

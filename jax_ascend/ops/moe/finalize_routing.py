@@ -1,7 +1,7 @@
 """`moe_finalize_routing`."""
 
 import math
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,28 +19,48 @@ from jax_ascend.calling import (
     operator,
 )
 from jax_ascend.calling.domains import Reader, picks_among
-from jax_ascend.core.checks import ACLNN, TILING, not_implemented
+from jax_ascend.core.checks import ACLNN, LOOKUP, TILING, not_implemented
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.kernels.moe.combining import Picks, Summing, combine
-from jax_ascend.ops.moe.rules import check_chip, row_indices
+from jax_ascend.ops.moe.rules import row_indices
 
 _PADDED_MODES, _PICK_MAJOR_MODES = (1, 3), (0, 1)
 
 
+class _Chip(NamedTuple):
+    is_implemented: bool = True
+    takes_any_float_scales: bool = False
+    skips_picks_anywhere: bool = False  # Otherwise only a padded mode may have picks with no row.
+    starts_from_zero: bool = False
+    sums_in_float16: bool = False  # If the rows are float16.
+
+
+_CHIPS = {
+    Arch.ASCEND310P: _Chip(is_implemented=False),
+    Arch.A2: _Chip(sums_in_float16=True),
+    Arch.ASCEND950: _Chip(
+        takes_any_float_scales=True, skips_picks_anywhere=True, starts_from_zero=True
+    ),
+}
+
+
 def _contract(soc: Soc, args: Arguments) -> Recipe:
     rows, indices, scales = args.expanded_permuted_rows, args.expanded_src_to_dst_row, args.scales
-    check_chip(soc, Arch.ASCEND310P, Arch.A2, Arch.ASCEND950)
+    LOOKUP.chip(soc, _CHIPS)
+    chip = _CHIPS[soc.arch]
     if args.k != 1:
         not_implemented("k", "a `k` other than 1", "Use `moe_token_unpermute`")
-    if soc.arch == Arch.ASCEND310P:
+    if not chip.is_implemented:
         not_implemented(None, "this chip's version", "Use `moe_token_unpermute`")
     _check_dtypes(soc, args)
-    tokens, picks = _check_shapes(soc, args)
+    tokens, picks = _check_shapes(chip, args)
     results = {"y": Result.values((tokens, rows.shape[-1]), rows.dtype)}
     if results["y"].spec.is_empty:
         return Recipe(results)
-    is_950 = soc.arch == Arch.ASCEND950
-    summing = Summing(starts_from_zero=is_950, in_float16=rows.dtype == "float16" and not is_950)
+    summing = Summing(
+        starts_from_zero=chip.starts_from_zero,
+        in_float16=rows.dtype == "float16" and chip.sums_in_float16,
+    )
     order: Literal["C", "F"] = "C" if args.drop_pad_mode in _PICK_MAJOR_MODES else "F"
 
     def has_row(read: Reader) -> np.ndarray:
@@ -56,7 +76,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         return combine(flat, Picks(places, weights, experts), summing, skips, arrays.bias)
 
     inputs = rows, indices, args.skip1, args.skip2, args.bias, scales, args.export_for_source_row
-    lowest = -1 if is_950 or args.drop_pad_mode in _PADDED_MODES else 0
+    lowest = -1 if chip.skips_picks_anywhere or args.drop_pad_mode in _PADDED_MODES else 0
     last_row = math.prod(rows.shape[:-1]) - 1
     domains = {
         "expanded_src_to_dst_row": row_indices(indices, rows).within(lowest, last_row),
@@ -76,12 +96,12 @@ def _check_dtypes(soc: Soc, args: Arguments) -> None:
     for tensor in filter(None, (args.expanded_src_to_dst_row, args.export_for_source_row)):
         ACLNN.dtype(tensor, ["int32"])
     if args.scales:
-        on_a2 = [rows.dtype, "float32"] if rows.dtype == "bfloat16" else [rows.dtype]
-        allowed = on_a2 if soc.arch == Arch.A2 else soc.floats
+        like_rows = [rows.dtype, "float32"] if rows.dtype == "bfloat16" else [rows.dtype]
+        allowed = soc.floats if _CHIPS[soc.arch].takes_any_float_scales else like_rows
         ACLNN.dtype(args.scales, allowed, f"with rows of {rows.dtype}")
 
 
-def _check_shapes(soc: Soc, args: Arguments) -> tuple[int, int]:
+def _check_shapes(chip: _Chip, args: Arguments) -> tuple[int, int]:
     """Returns the number of tokens, and of picks for each."""
     rows, indices, scales = args.expanded_permuted_rows, args.expanded_src_to_dst_row, args.scales
     mode, bias, experts = args.drop_pad_mode, args.bias, args.export_for_source_row
@@ -95,7 +115,7 @@ def _check_shapes(soc: Soc, args: Arguments) -> tuple[int, int]:
         TILING.shape(indices, (scales.size,), when="to match `scales`")
     tokens, picks = scales.shape if scales else (indices.size, 1)
     width = rows.shape[-1]
-    if soc.arch == Arch.A2 and mode not in _PADDED_MODES:
+    if not chip.skips_picks_anywhere and mode not in _PADDED_MODES:
         TILING.shape(rows, (indices.size, width), when="to have a row for each index")
     TILING.require(
         args.skip1 or not args.skip2,

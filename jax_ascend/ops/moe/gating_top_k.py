@@ -13,17 +13,18 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
-from jax_ascend.core.checks import ACLNN, TILING, TORCH, not_implemented, refused_earlier
-from jax_ascend.core.soc import Arch, Soc
+from jax_ascend.core.checks import ACLNN, LOOKUP, TILING, TORCH, not_implemented, refused_earlier
+from jax_ascend.core.soc import FROM_A2, Arch, Soc
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.moe import gating
 from jax_ascend.numerics.variation import NORM_SUM, SIGMOID
-from jax_ascend.ops.moe.rules import check_chip
 
 _SOFTMAX, _SIGMOID = 0, 1
 _MOST_EXPERTS = 2048
 _EXPERTS_BEFORE_CANN_8_3 = 256
 _SORTED_AT_ONCE = 32  # A chip pads each group to a multiple of this.
+# These do not pad groups that make no difference: one group, single experts, or all of them kept.
+_SKIPPING_IDLE_GROUPS = (Arch.A2,)
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
@@ -39,7 +40,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         "only one of `input_ids` and `tid2eid` is given",
         "Pass both or neither",
     )
-    check_chip(soc, Arch.A2, Arch.ASCEND950)
+    LOOKUP.chip(soc, FROM_A2)
     ACLNN.dtype(x, soc.floats)
     _check_tiling(soc, args)
     if args.input_ids:
@@ -119,8 +120,9 @@ def _check_tiling(soc: Soc, args: Arguments) -> None:
         TILING.one_of("group_select_mode", args.group_select_mode, [0], "for groups of one expert")
     TILING.one_of("norm_type", args.norm_type, range(3))
     padded = count * ceil_div(size, _SORTED_AT_ONCE) * _SORTED_AT_ONCE
+    is_unpadded = soc.arch in _SKIPPING_IDLE_GROUPS and count in (1, experts, kept)
     TILING.require(
-        padded <= _MOST_EXPERTS or (soc.arch == Arch.A2 and count in (1, experts, kept)),
+        padded <= _MOST_EXPERTS or is_unpadded,
         "group_count",
         f"{count} groups of {size} experts, each padded to a multiple of {_SORTED_AT_ONCE}, "
         f"take {padded} places, but may take {_MOST_EXPERTS} at most",

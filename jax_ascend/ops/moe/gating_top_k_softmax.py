@@ -1,26 +1,39 @@
 """`moe_gating_top_k_softmax`."""
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jax_ascend.calling import Arguments, Operand, Out, Recipe, Result, dispatch, launch, operator
-from jax_ascend.core.checks import ACLNN, TILING, TORCH
-from jax_ascend.core.soc import DEFAULT_SOC, Arch, Soc
+from jax_ascend.core.checks import ACLNN, LOOKUP, TILING, TORCH
+from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.kernels.moe import gating
 from jax_ascend.numerics import exact
 from jax_ascend.numerics.variation import NORM_SUM, SIGMOID
-from jax_ascend.ops.moe.rules import check_chip
 
 _MOST_PICKS = 1024
-_MOST_RELIABLE_TOKENS = {Arch.ASCEND310P: 1024}  # By a public report.
+_FLOATS = ("float16", "bfloat16", "float32")
+
+
+class _Chip(NamedTuple):
+    inputs: tuple[str, ...] = _FLOATS
+    ranks_in_float16: bool = False  # For float16 input of most shapes.
+    most_reliable_tokens: int | None = None  # By a public report.
+
+
+_CHIPS = {
+    Arch.ASCEND310P: _Chip(("float16",), most_reliable_tokens=1024),
+    Arch.A2: _Chip(ranks_in_float16=True),
+    Arch.ASCEND950: _Chip(),
+}
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
     x, finished, k = args.x, args.finished, args.k
     TORCH.rank(x, 2, 3)
-    TORCH.dtype(x, DEFAULT_SOC.floats)
+    TORCH.dtype(x, _FLOATS)
     *leading, experts = x.shape
     TORCH.require(
         0 <= k <= experts,
@@ -31,9 +44,9 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     if finished:
         TORCH.dtype(finished, ["bool"], remedy="Pass `finished != 0`")
         TORCH.shape(finished, x.shape[:-1], when="like the rows of `x`")
-    check_chip(soc, Arch.ASCEND310P, Arch.A2, Arch.ASCEND950)
-    if soc.arch == Arch.ASCEND310P:
-        ACLNN.dtype(x, ["float16"])
+    LOOKUP.chip(soc, _CHIPS)
+    chip = _CHIPS[soc.arch]
+    ACLNN.dtype(x, chip.inputs)
     shape = (*leading, k)
     results = {
         "y": Result.values(shape, x.dtype).behind(SIGMOID, NORM_SUM),
@@ -48,7 +61,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         f"`k` is {k}, but must be {_MOST_PICKS} or less",
         "Pick fewer experts",
     )
-    rounds_first = soc.arch == Arch.A2 and x.dtype == "float16" and not _sorts_float32(experts, k)
+    rounds_first = chip.ranks_in_float16 and x.dtype == "float16" and not _sorts_float32(experts, k)
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array]:
         scores = gating.softmax(arrays.x, by_reciprocal=False, flushes=soc.divider_flushes)
@@ -61,11 +74,11 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         return {"y": y, "expert_idx": picks, "row_idx": jnp.moveaxis(row_idx, 0, -1)}
 
     steps = launch("MoeGatingTopKSoftmax", x, finished, outputs=3)
-    return Recipe(results, kernel, steps, notes=_notes(soc, math.prod(leading)))
+    return Recipe(results, kernel, steps, notes=_notes(chip, math.prod(leading)))
 
 
-def _notes(soc: Soc, tokens: int) -> tuple[str, ...]:
-    most = _MOST_RELIABLE_TOKENS.get(soc.arch, tokens)
+def _notes(chip: _Chip, tokens: int) -> tuple[str, ...]:
+    most = chip.most_reliable_tokens or tokens
     if tokens <= most:
         return ()
     return (

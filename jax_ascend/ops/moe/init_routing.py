@@ -22,9 +22,9 @@ from jax_ascend.calling import (
     operator,
 )
 from jax_ascend.calling.domains import exponent_codes, picks_among
-from jax_ascend.core.checks import Shape
+from jax_ascend.core.checks import LOOKUP, Shape
 from jax_ascend.core.dtypes import E8M0, count_dtype
-from jax_ascend.core.soc import Arch, Soc
+from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.moe.routing import NOWHERE, Sorting, places_of, take_rows
@@ -32,12 +32,12 @@ from jax_ascend.kernels.row_blocks import map_rows
 from jax_ascend.numerics.arranging import row_of
 from jax_ascend.ops.moe import init_routing_rules as rules
 from jax_ascend.ops.moe import routing_modes as modes
-from jax_ascend.ops.moe.rules import check_chip, copied_rows
+from jax_ascend.ops.moe.rules import copied_rows
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
     rules.check_in_torch(args)
-    check_chip(soc, Arch.ASCEND310P, Arch.A2, Arch.ASCEND950)
+    LOOKUP.chip(soc, rules.CHIPS)
     if args.x.shape[0] == 0:
         return Recipe(_Routing(soc, args).results)
     rules.check_on_chip(soc, args)
@@ -57,7 +57,7 @@ class _Routing:
 
     def __init__(self, soc: Soc, args: Arguments) -> None:
         self.soc, self.args = soc, args
-        self.is_older = soc.arch == Arch.ASCEND310P  # It runs an earlier operator.
+        self.is_older = rules.CHIPS[soc.arch].runs_older_operator
         self.is_padded = args.drop_pad_mode == 1
         self.returns_order = args.row_idx_type == 1 and not self.is_older
         self.count_form = rules.RUNNING_SUM if self.is_older else args.expert_tokens_num_type

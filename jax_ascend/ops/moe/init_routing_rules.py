@@ -1,5 +1,7 @@
 """The checks of `moe_init_routing_v2`, in the vendor's order."""
 
+from typing import NamedTuple
+
 from jax_ascend.calling import Arguments
 from jax_ascend.core.checks import ACLNN, PAD_WITH_ZEROS, TILING, TORCH, not_implemented
 from jax_ascend.core.dtypes import DTYPES, E2M1, E8M0, FP8, HIFLOAT8
@@ -11,8 +13,28 @@ RUNNING_SUM, COUNTS, PAIRS = range(3)  # The values of `expert_tokens_num_type`.
 
 _MOST_EXPERTS, _MOST_EXPERTS_AS_PAIRS = 10240, 5120
 _IN_UINT8 = (HIFLOAT8, E2M1)
-_COPIED_BESIDES_FLOATS = {Arch.A2: ("int8",), Arch.ASCEND950: ("int8", *FP8, *_IN_UINT8)}
 _WHEN_PADDING = "with `drop_pad_mode` 1"
+
+
+class Chip(NamedTuple):
+    copied_besides_floats: tuple[str, ...] = ()
+    runs_older_operator: bool = False
+    has_unimplemented_static_mode: bool = False
+    limits_inactive_experts: bool = False  # The others limit only the end of the active ones.
+    shares_smoothing: bool = False  # One row of `scale` may serve all experts.
+    has_fixed_options: bool = False  # It always counts, cuts no rows, and pads only copies.
+
+
+CHIPS = {
+    Arch.ASCEND310P: Chip(runs_older_operator=True),
+    Arch.A2: Chip(("int8",), shares_smoothing=True),
+    Arch.ASCEND950: Chip(
+        ("int8", *FP8, *_IN_UINT8),
+        has_unimplemented_static_mode=True,
+        limits_inactive_experts=True,
+        has_fixed_options=True,
+    ),
+}
 
 
 def active_experts(args: Arguments) -> range:
@@ -64,7 +86,7 @@ def check_in_torch(args: Arguments) -> None:
 
 
 def check_on_chip(soc: Soc, args: Arguments) -> None:
-    x, expert_idx = args.x, args.expert_idx
+    x, expert_idx, chip = args.x, args.expert_idx, CHIPS[soc.arch]
     TILING.shape(expert_idx, (x.shape[0], expert_idx.shape[1]), when="to match the rows of `x`")
     ACLNN.dtype(expert_idx, ["int32"])
     _check_mode_and_x(soc, args)
@@ -74,22 +96,22 @@ def check_on_chip(soc: Soc, args: Arguments) -> None:
         f"`active_num` is {args.active_num}, but must be -1 or more",
         "Pass -1 to keep every row",
     )
-    _check_experts(soc, args)
-    _check_scale_and_offset(soc, args)
+    _check_experts(chip, args)
+    _check_scale_and_offset(chip, args)
     TILING.one_of("drop_pad_mode", args.drop_pad_mode, [0, 1])
     TILING.one_of("row_idx_type", args.row_idx_type, [0, 1])
     TILING.one_of("expert_tokens_num_type", args.expert_tokens_num_type, range(3))
     if args.drop_pad_mode == 1:
         _check_padding(args)
-    if soc.arch == Arch.ASCEND950:
-        _check_on_950(args)
-    if soc.arch == Arch.ASCEND310P:
-        _check_scope_on_310p(args)
+    if chip.has_fixed_options:
+        _check_fixed_options(args)
+    if chip.runs_older_operator:
+        _check_scope_of_older_operator(args)
 
 
 def _check_mode_and_x(soc: Soc, args: Arguments) -> None:
-    x, number, held = args.x, args.quant_mode, held_dtype(args)
-    if number == modes.STATIC_INT8 and soc.arch == Arch.ASCEND950:
+    x, number, held, chip = args.x, args.quant_mode, held_dtype(args), CHIPS[soc.arch]
+    if number == modes.STATIC_INT8 and chip.has_unimplemented_static_mode:
         not_implemented(
             "quant_mode",
             "`quant_mode` 0 on this chip",
@@ -103,7 +125,7 @@ def _check_mode_and_x(soc: Soc, args: Arguments) -> None:
     if number != modes.COPY:
         ACLNN.dtype(x, modes.modes_of(soc)[number].inputs, f"with `quant_mode` {number}")
     else:
-        copied = (*soc.floats, *_COPIED_BESIDES_FLOATS.get(soc.arch, ()))
+        copied = (*soc.floats, *chip.copied_besides_floats)
         naming = "Name what its bytes hold in `x_dtype`" if HIFLOAT8 in copied else ""
         if held not in copied:
             ACLNN.dtype(x, copied, remedy=naming if x.dtype == "uint8" else "")
@@ -112,7 +134,7 @@ def _check_mode_and_x(soc: Soc, args: Arguments) -> None:
         TILING.multiple(x, -1, 2, "to pack FP4", PAD_WITH_ZEROS)
 
 
-def _check_experts(soc: Soc, args: Arguments) -> None:
+def _check_experts(chip: Chip, args: Arguments) -> None:
     experts, count = active_experts(args), args.expert_num
     TILING.require(
         count >= 1,
@@ -129,8 +151,8 @@ def _check_experts(soc: Soc, args: Arguments) -> None:
     )
     as_pairs = args.expert_tokens_num_type == PAIRS
     most = _MOST_EXPERTS_AS_PAIRS if as_pairs else _MOST_EXPERTS
-    is_950 = soc.arch == Arch.ASCEND950
-    name, end = ("`expert_num`", count) if is_950 else ("the end of the experts", experts.stop)
+    limits_all = chip.limits_inactive_experts
+    name, end = ("`expert_num`", count) if limits_all else ("the end of the experts", experts.stop)
     TILING.require(
         end <= most,
         "expert_tokens_num_type",
@@ -140,7 +162,7 @@ def _check_experts(soc: Soc, args: Arguments) -> None:
     )
 
 
-def _check_scale_and_offset(soc: Soc, args: Arguments) -> None:
+def _check_scale_and_offset(chip: Chip, args: Arguments) -> None:
     (tokens, words), scale, number = args.x.shape, args.scale, args.quant_mode
     held, when = held_dtype(args), f"with `quant_mode` {number}"
     required = {modes.STATIC_INT8: ("scale", "offset"), modes.SCALED_HIFLOAT8: ("scale",)}
@@ -161,7 +183,7 @@ def _check_scale_and_offset(soc: Soc, args: Arguments) -> None:
         TILING.shape(scale, (tokens,), when=when)
     elif scale and number == modes.DYNAMIC_INT8:
         ACLNN.dtype(scale, ["float32"], when)
-        shared = [(1, words)] if soc.arch == Arch.A2 else []
+        shared = [(1, words)] if chip.shares_smoothing else []
         TILING.shape(scale, (len(active_experts(args)), words), *shared, when=when)
 
 
@@ -187,7 +209,7 @@ def _check_padding(args: Arguments) -> None:
         )
 
 
-def _check_on_950(args: Arguments) -> None:
+def _check_fixed_options(args: Arguments) -> None:
     TILING.one_of("expert_tokens_num_flag", args.expert_tokens_num_flag, [True])
     remedy = "Pass -1, and cut the results afterwards"
     TILING.one_of("active_num", args.active_num, [-1, args.expert_idx.size], remedy=remedy)
@@ -196,7 +218,7 @@ def _check_on_950(args: Arguments) -> None:
         TILING.one_of("quant_mode", args.quant_mode, [modes.COPY], _WHEN_PADDING, remedy)
 
 
-def _check_scope_on_310p(args: Arguments) -> None:
+def _check_scope_of_older_operator(args: Arguments) -> None:
     positions = args.expert_idx.size
     if len(active_experts(args)) < args.expert_num:
         not_implemented(

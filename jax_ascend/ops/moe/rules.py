@@ -1,17 +1,12 @@
-"""What the routing operators and the fused quantisers of an MoE layer share."""
+"""What the routing operators share."""
 
 import dataclasses
 import math
 
 from jax_ascend.calling import Result, Role
 from jax_ascend.calling.domains import Domain, permutation, picks_among
-from jax_ascend.core.checks import ACLNN, TILING, Shape
-from jax_ascend.core.soc import Arch, Soc
+from jax_ascend.core.checks import TILING, Shape
 from jax_ascend.core.spec import Spec
-
-
-def check_chip(soc: Soc, *having_it: Arch) -> None:
-    ACLNN.reporting("an unknown status").available(soc.arch in having_it)
 
 
 def check_not_padded(padded_mode: bool) -> None:

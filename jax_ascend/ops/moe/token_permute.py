@@ -1,16 +1,25 @@
 """`moe_token_permute`."""
 
+import math
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 
 from jax_ascend.calling import Arguments, Operand, Out, Recipe, Result, dispatch, launch, operator
 from jax_ascend.calling.domains import picks_among
-from jax_ascend.core.checks import ACLNN, TILING, TORCH
+from jax_ascend.core.checks import ACLNN, LOOKUP, TILING, TORCH
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.kernels.moe.routing import places_of, sort_positions, take_rows
-from jax_ascend.ops.moe.rules import check_chip, check_not_padded, copied_rows
+from jax_ascend.ops.moe.rules import check_not_padded, copied_rows
 
-_MOST_PICKS_ON_A2, _MOST_POSITIONS_ON_A2 = 512, 2**24 - 2
+
+class _Chip(NamedTuple):
+    most_picks: float = math.inf
+    most_positions: float = math.inf
+
+
+_CHIPS = {Arch.A2: _Chip(most_picks=512, most_positions=2**24 - 2), Arch.ASCEND950: _Chip()}
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
@@ -25,24 +34,24 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         f"`num_out_tokens` is {wanted}, but there are only {positions} rows to drop",
         f"Pass {-positions} or more, or None to keep all",
     )
-    check_chip(soc, Arch.A2, Arch.ASCEND950)
+    LOOKUP.chip(soc, _CHIPS)
+    chip = _CHIPS[soc.arch]
     ACLNN.dtype(tokens, (*soc.floats, "int8"))
     ACLNN.dtype(indices, ("int32", "int64"))
     TILING.shape(indices, (tokens.shape[0], *indices.shape[1:]), when="to match `tokens`")
     check_not_padded(args.padded_mode)
-    if soc.arch == Arch.A2:
-        TILING.require(
-            picks <= _MOST_PICKS_ON_A2,
-            "indices",
-            f"`indices` has {picks} picks for each token, but may have {_MOST_PICKS_ON_A2} at most",
-            "Pick fewer experts",
-        )
-        TILING.require(
-            positions <= _MOST_POSITIONS_ON_A2,
-            "indices",
-            f"`indices` has {positions} elements, but may have {_MOST_POSITIONS_ON_A2} at most",
-            "Route the tokens in smaller batches",
-        )
+    TILING.require(
+        picks <= chip.most_picks,
+        "indices",
+        f"`indices` has {picks} picks for each token, but may have {chip.most_picks} at most",
+        "Pick fewer experts",
+    )
+    TILING.require(
+        positions <= chip.most_positions,
+        "indices",
+        f"`indices` has {positions} elements, but may have {chip.most_positions} at most",
+        "Route the tokens in smaller batches",
+    )
     results = {
         "permuted_tokens": copied_rows(tokens, (rows, tokens.shape[1])),
         "sorted_indices": Result.index((positions,)),

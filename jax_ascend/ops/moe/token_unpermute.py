@@ -1,16 +1,30 @@
 """`moe_token_unpermute`."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jax_ascend.calling import Arguments, Operand, Out, Recipe, Result, dispatch, launch, operator
 from jax_ascend.calling.domains import Reader
-from jax_ascend.core.checks import ACLNN, TILING, TORCH
+from jax_ascend.core.checks import ACLNN, LOOKUP, TILING, TORCH
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.kernels.moe.combining import Picks, Summing, combine
-from jax_ascend.ops.moe.rules import check_chip, check_not_padded, row_indices
+from jax_ascend.ops.moe.rules import check_not_padded, row_indices
+
+
+class _Chip(NamedTuple):
+    summing: Summing
+    lowest_index: int  # Every chip skips an index past the last row, but only some skip -1.
+
+
+_BEFORE_950 = _Chip(Summing(starts_from_zero=False, skips_zero_weights=True), lowest_index=0)
+_CHIPS = {
+    Arch.ASCEND310P: _BEFORE_950,
+    Arch.A2: _BEFORE_950,
+    Arch.ASCEND950: _Chip(Summing(starts_from_zero=True), lowest_index=-1),
+}
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
@@ -25,7 +39,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
             "`probs` has no picks for a token",
             "Give each token at least one",
         )
-    check_chip(soc, Arch.ASCEND310P, Arch.A2, Arch.ASCEND950)
+    LOOKUP.chip(soc, _CHIPS)
     ACLNN.dtype(rows, soc.floats)
     ACLNN.dtype(indices, ["int32"])
     check_not_padded(args.padded_mode)
@@ -41,8 +55,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     results = {"y": Result.values((tokens, rows.shape[1]), rows.dtype)}
     if results["y"].spec.is_empty:
         return Recipe(results)
-    is_950 = soc.arch == Arch.ASCEND950
-    summing = Summing(starts_from_zero=is_950, skips_zero_weights=not is_950)
+    summing, lowest_index = _CHIPS[soc.arch]
 
     def kernel(arrays: Arguments) -> jax.Array:
         places = arrays.sorted_indices.reshape(tokens, picks)
@@ -50,9 +63,8 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         return combine(arrays.permuted_tokens, Picks(places.T, weights), summing)
 
     steps = launch("MoeTokenUnpermute", rows, indices, probs)
-    # Every chip skips an index past the last row, but only some skip -1.
     domain = row_indices(indices, rows).within(
-        -1 if is_950 else 0,
+        lowest_index,
         is_used=_has_weight if probs and summing.skips_zero_weights else None,
     )
     return Recipe(results, kernel, steps, domains={"sorted_indices": domain})

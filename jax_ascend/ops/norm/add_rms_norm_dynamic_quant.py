@@ -1,6 +1,7 @@
 """`add_rms_norm_dynamic_quant`."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 
@@ -16,7 +17,7 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
-from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH, refused_earlier
+from jax_ascend.core.checks import ACLNN, LOOKUP, MAX_RANK, TILING, TORCH, refused_earlier
 from jax_ascend.core.dtypes import DTYPES
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
@@ -28,13 +29,27 @@ from jax_ascend.numerics.variation import NORM_SUM
 from jax_ascend.ops.norm.rules import NORMALISE_APART, USUAL_EPSILONS
 from jax_ascend.ops.quant.code_types import CODE_TYPES
 
-_FORMULAS: dict[Arch, tuple[ScaleFormula, CodeFormula]] = {
-    Arch.A2: ("1 / (Q / a)", "x * (Q / a)"),
-    Arch.ASCEND950: ("a * (1 / Q)", "x / scale"),
-}
 _REFUSED_EARLIER = refused_earlier(
     "two results with no smoothing scales", "reported on ascend950 in May 2026"
 )
+
+
+class _Chip(NamedTuple):
+    formulas: tuple[ScaleFormula, CodeFormula]
+    takes_any_epsilon: bool = False
+    refines_root: bool = False
+    notes_on_two_plain_results: tuple[str, ...] = ()
+
+
+_CHIPS = {
+    Arch.A2: _Chip(("1 / (Q / a)", "x * (Q / a)")),
+    Arch.ASCEND950: _Chip(
+        ("a * (1 / Q)", "x / scale"),
+        takes_any_epsilon=True,
+        refines_root=True,
+        notes_on_two_plain_results=(_REFUSED_EARLIER,),
+    ),
+}
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
@@ -52,7 +67,8 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         TORCH.multiple(x, -1, 8, "to pack int4", NORMALISE_APART)
     if dtype not in DTYPES:
         TORCH.one_of("y_dtype", dtype, CODE_TYPES[soc.arch])
-    ACLNN.reporting("an unknown status").available(soc.arch >= Arch.A2)
+    LOOKUP.chip(soc, _CHIPS)
+    chip = _CHIPS[soc.arch]
     mask = args.output_mask or (True, all(smoothings.values()))
     wanted = [number for number in smoothings if mask[number - 1]]
 
@@ -82,14 +98,14 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     for weight in weights:
         TILING.shape(weight, x.shape[-1:], when="like a row of `x1`")
     TILING.require(
-        soc.arch == Arch.ASCEND950 or not args.epsilon <= 0,
+        chip.takes_any_epsilon or not args.epsilon <= 0,
         "epsilon",
         f"`epsilon` is {args.epsilon}, but must be positive",
         "Pass 1e-6",
     )
 
-    scaling = PeakScaling(Target.filling(dtype), *_FORMULAS[soc.arch], flushes=soc.divider_flushes)
-    norm = Norm(args.epsilon, soc.divider_flushes, refines_root=soc.arch == Arch.ASCEND950)
+    scaling = PeakScaling(Target.filling(dtype), *chip.formulas, flushes=soc.divider_flushes)
+    norm = Norm(args.epsilon, soc.divider_flushes, refines_root=chip.refines_root)
     split = RowSplit.balanced(x.size // x.shape[-1], soc.vector_cores)
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array]:
@@ -105,8 +121,10 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         )
 
     steps = launch("AddRmsNormDynamicQuant", x, args.x2, *weights, outputs=1 + 2 * len(wanted))
-    was_refused = soc.arch == Arch.ASCEND950 and all(mask) and not any(smoothings.values())
-    return Recipe(results, kernel, steps, notes=(_REFUSED_EARLIER,) * was_refused)
+    are_plain = all(mask) and not any(smoothings.values())
+    return Recipe(
+        results, kernel, steps, notes=chip.notes_on_two_plain_results if are_plain else ()
+    )
 
 
 @operator(_contract, "y1", "y2", "x", "scale1", "scale2", look_alikes=USUAL_EPSILONS)

@@ -1,6 +1,7 @@
 """`add_rms_norm_quant`."""
 
 import itertools
+from typing import NamedTuple
 
 import jax
 
@@ -16,7 +17,7 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
-from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH, not_implemented
+from jax_ascend.core.checks import ACLNN, LOOKUP, MAX_RANK, TILING, TORCH, not_implemented
 from jax_ascend.core.dtypes import FP8, HIFLOAT8
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
@@ -25,28 +26,62 @@ from jax_ascend.kernels.norm import quantizing
 from jax_ascend.kernels.norm.rms import Norm, over_rows
 from jax_ascend.kernels.quant.static import GivenScales
 from jax_ascend.numerics.variation import NORM_SUM
-from jax_ascend.ops.moe.rules import check_chip
 from jax_ascend.ops.norm.rules import NORMALISE_APART, USUAL_EPSILONS
 
 _WIDEST_BUFFERED_ON_A2 = 12224  # Approximate: the exact width is not published.
-_NARROWEST_ON_310P = 32
-# Before ascend950, the first scales are widened from float16, and their zero points from int8.
-_BEFORE_WIDENING = list(itertools.product(("float32", "float16"), ("int32", "int8")))
+
+# By the dtype of `x1`, those that a scale and its zero point may have.
+_Pairs = dict[str, list[tuple[str, str]]]
+_PAIRS: _Pairs = {"float16": [("float32", "int32")], "bfloat16": [("bfloat16", "bfloat16")]}
+# The first scales are widened from float16, and their zero points from int8.
+_WIDENED_PAIRS = _PAIRS | {
+    "float16": list(itertools.product(("float32", "float16"), ("int32", "int8")))
+}
+_PAIRS_ON_950: _Pairs = {
+    "float16": [("float16", "float16"), ("float32", "float32"), ("float32", "int32")],
+    "bfloat16": [("bfloat16", "bfloat16"), ("float32", "float32"), ("float32", "int32")],
+    "float32": [("float32", "float32")],
+}
+
+
+class _Chip(NamedTuple):
+    inputs: tuple[str, ...]
+    codes: tuple[str, ...] = ("int8",)
+    first_pairs: _Pairs = _WIDENED_PAIRS
+    second_pairs: _Pairs = _PAIRS
+    narrowest_row: int = 1
+    stays_in_float32: bool = False  # Nothing is rounded to 16 bits on the way to the codes.
+    reshapes_scales: bool = False  # It takes any shape with as many elements as `gamma`.
+
+
+_CHIPS = {
+    Arch.ASCEND310P: _Chip(("float16",), narrowest_row=32),
+    Arch.A2: _Chip(("float16", "bfloat16")),
+    Arch.ASCEND950: _Chip(
+        ("float16", "bfloat16", "float32"),
+        codes=("int8", *FP8, HIFLOAT8),
+        first_pairs=_PAIRS_ON_950,
+        second_pairs=_PAIRS_ON_950,
+        stays_in_float32=True,
+        reshapes_scales=True,
+    ),
+}
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
-    x, gamma, is_950 = args.x1, args.gamma, soc.arch == Arch.ASCEND950
+    x, gamma = args.x1, args.gamma
     dtype = "int8" if args.dst_type is None else args.dst_type
     pairs = [(args.scales1, args.zero_points1), (args.scales2, args.zero_points2)]
     TORCH.one_of("axis", args.axis, [-1], remedy="Pass -1. The scales run along `gamma`")
-    check_chip(soc, Arch.ASCEND310P, Arch.A2, Arch.ASCEND950)
-    ACLNN.dtype(x, soc.floats if is_950 else soc.half_floats)
+    LOOKUP.chip(soc, _CHIPS)
+    chip = _CHIPS[soc.arch]
+    ACLNN.dtype(x, chip.inputs)
     for tensor in filter(None, (args.x2, gamma, args.beta)):
         ACLNN.same_dtype(tensor, x)
-    _check_pair_dtypes(soc, x, *pairs[0], is_widened=True)
-    _check_pair_dtypes(soc, x, *pairs[1], is_widened=False)
-    ACLNN.one_of("dst_type", dtype, ("int8", *FP8, HIFLOAT8) if is_950 else ["int8"])
-    _check_shapes(soc, args)
+    _check_pair_dtypes(chip.first_pairs, x, *pairs[0])
+    _check_pair_dtypes(chip.second_pairs, x, *pairs[1])
+    ACLNN.one_of("dst_type", dtype, chip.codes)
+    _check_shapes(chip, args)
 
     codes = Result.codes(x.shape, dtype).behind(NORM_SUM)
     results = {
@@ -57,15 +92,15 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     if x.is_empty:
         return Recipe(results)
     TILING.require(
-        soc.arch != Arch.ASCEND310P or gamma.size >= _NARROWEST_ON_310P,
+        gamma.size >= chip.narrowest_row,
         x,
-        f"a row has {gamma.size} elements, but needs {_NARROWEST_ON_310P} or more",
+        f"a row has {gamma.size} elements, but needs {chip.narrowest_row} or more",
         NORMALISE_APART,
     )
     split = RowSplit.balanced(x.size // gamma.size, soc.vector_cores)
     is_large = split.rows > soc.vector_cores or gamma.size > _WIDEST_BUFFERED_ON_A2
-    keeps_wide_sum = is_950 or (x.dtype == "bfloat16" and not args.beta and is_large)
-    rounds_products = x.dtype == "float16" and not is_950
+    keeps_wide_sum = chip.stays_in_float32 or (x.dtype == "bfloat16" and not args.beta and is_large)
+    rounds_products = x.dtype == "float16" and not chip.stays_in_float32
     norm = Norm(
         args.epsilon,
         soc.divider_flushes,
@@ -94,14 +129,9 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
 
 
 def _check_pair_dtypes(
-    soc: Soc, x: Spec, scales: Spec | None, zero_points: Spec | None, *, is_widened: bool
+    pairs: _Pairs, x: Spec, scales: Spec | None, zero_points: Spec | None
 ) -> None:
-    of_float16 = _BEFORE_WIDENING if is_widened else [("float32", "int32")]
-    allowed = of_float16 if x.dtype == "float16" else [(x.dtype, x.dtype)]
-    if soc.arch == Arch.ASCEND950:
-        allowed = [(x.dtype, x.dtype), ("float32", "float32")]
-        allowed += [("float32", "int32")] * (x.dtype != "float32")
-    when = f"for {x.dtype} input"
+    allowed, when = pairs[x.dtype], f"for {x.dtype} input"
     if scales:
         ACLNN.dtype(scales, [first for first, _ in allowed], when)
         allowed = [pair for pair in allowed if pair[0] == scales.dtype]
@@ -110,7 +140,7 @@ def _check_pair_dtypes(
         ACLNN.dtype(zero_points, [second for _, second in allowed], when)
 
 
-def _check_shapes(soc: Soc, args: Arguments) -> None:
+def _check_shapes(chip: _Chip, args: Arguments) -> None:
     x, gamma = args.x1, args.gamma
     TILING.same_shape(args.x2, x)
     TILING.rank(x, 1, MAX_RANK)
@@ -120,7 +150,7 @@ def _check_shapes(soc: Soc, args: Arguments) -> None:
         TILING.same_shape(args.beta, gamma)
     for scales in filter(None, (args.scales1, args.scales2)):
         is_single = scales.size == 1 and args.beta
-        is_reshaped = scales.size == gamma.size and soc.arch == Arch.ASCEND950
+        is_reshaped = scales.size == gamma.size and chip.reshapes_scales
         if scales.shape != gamma.shape and (is_single or is_reshaped):
             not_implemented(
                 scales,

@@ -1,6 +1,7 @@
 """`rms_norm` and `add_rms_norm`."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
-from jax_ascend.core.checks import ACLNN, MAX_RANK, TILING, TORCH
+from jax_ascend.core.checks import ACLNN, LOOKUP, MAX_RANK, TILING, TORCH
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
@@ -23,23 +24,43 @@ from jax_ascend.kernels.norm.rms import Norm, normalise, over_rows
 from jax_ascend.numerics.variation import NORM_SUM
 from jax_ascend.ops.norm.rules import USUAL_EPSILONS, rstd_result
 
-_WIDEST_BUFFERED_ON_910 = 21700  # Approximate: the exact width is not published.
 _WIDEST_UNSPLIT_ON_950 = 16384  # Published only for the kernel that also quantises to MX.
 
 
+class _Chip(NamedTuple):
+    takes_float32_gamma: bool = False  # Beside a 16-bit input.
+    widest_rounded_twice: int = 0  # Float16 rows up to this width are rounded before `gamma` too.
+
+
+_CHIPS = {
+    Arch.ASCEND910: _Chip(widest_rounded_twice=21700),  # The exact width is not published.
+    Arch.ASCEND310P: _Chip(),
+    Arch.A2: _Chip(takes_float32_gamma=True),
+    Arch.ASCEND950: _Chip(takes_float32_gamma=True),
+}
+
+
+class _ChipWithAdd(NamedTuple):
+    writes_rstd: bool = True
+    rounds_by_shape: bool = True  # The shape picks the kernel, so the batch size changes bytes.
+
+
+_CHIPS_WITH_ADD = {
+    Arch.ASCEND310P: _ChipWithAdd(writes_rstd=False),
+    Arch.A2: _ChipWithAdd(),
+    Arch.ASCEND950: _ChipWithAdd(rounds_by_shape=False),
+}
+
+
 def _contract(soc: Soc, args: Arguments) -> Recipe:
-    x, gamma = args.input, args.gamma
+    x, gamma, chip = args.input, args.gamma, _CHIPS[soc.arch]
     TORCH.rank(gamma, most=x.rank)
     ACLNN.dtype(x, soc.floats)
-    ACLNN.dtype(gamma, [x.dtype, "float32"] if soc.arch >= Arch.A2 else [x.dtype])
+    ACLNN.dtype(gamma, [x.dtype, "float32"] if chip.takes_float32_gamma else [x.dtype])
     _check_not_empty(gamma)
     TILING.rank(x, 1, MAX_RANK)
     TILING.rank(gamma, 1, MAX_RANK)
-    twice = (
-        soc.arch == Arch.ASCEND910
-        and x.dtype == "float16"
-        and gamma.size <= _WIDEST_BUFFERED_ON_910
-    )
+    twice = x.dtype == "float16" and gamma.size <= chip.widest_rounded_twice
     results = {"y": Result.values(x.shape, x.dtype).behind(NORM_SUM), "rstd": rstd_result(x, gamma)}
     norm = Norm(args.epsilon, soc.divider_flushes, rounds_before_gamma=twice)
     return _recipe(soc, args, "RmsNorm", [x], results, norm)
@@ -48,7 +69,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
 def _contract_with_add(soc: Soc, args: Arguments) -> Recipe:
     x, gamma = args.x1, args.gamma
     TORCH.rank(gamma, most=x.rank)
-    ACLNN.reporting("an unknown status").available(soc.arch != Arch.ASCEND910)
+    LOOKUP.chip(soc, _CHIPS_WITH_ADD)
     ACLNN.dtype(x, soc.floats)
     ACLNN.same_dtype(gamma, x)
     ACLNN.same_dtype(args.x2, x)
@@ -57,7 +78,7 @@ def _contract_with_add(soc: Soc, args: Arguments) -> Recipe:
     ACLNN.rank(gamma, 1, MAX_RANK)
     results = {
         "y": Result.values(x.shape, x.dtype).behind(NORM_SUM),
-        "rstd": rstd_result(x, gamma).defined_if(soc.arch != Arch.ASCEND310P),
+        "rstd": rstd_result(x, gamma).defined_if(_CHIPS_WITH_ADD[soc.arch].writes_rstd),
         "x": Result.values(x.shape, x.dtype),
     }
     if x.is_empty:
@@ -73,10 +94,9 @@ def _check_not_empty(gamma: Spec) -> None:
 
 
 def _norm_of_sum(soc: Soc, args: Arguments) -> Norm:
-    """Before ascend950 the shape picks the kernel, so a row's bytes depend on the batch size."""
     x, width = args.x1, args.gamma.size
     norm = functools.partial(Norm, args.epsilon, soc.divider_flushes)
-    if soc.arch == Arch.ASCEND950:
+    if not _CHIPS_WITH_ADD[soc.arch].rounds_by_shape:
         return norm(refines_root=width <= _WIDEST_UNSPLIT_ON_950)
     if x.dtype == "bfloat16" and width > 12288:
         return norm(rounds_sum_for_y=True, rounds_before_gamma=True)

@@ -16,7 +16,7 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
-from jax_ascend.core.checks import TILING, TORCH
+from jax_ascend.core.checks import LOOKUP, TILING, TORCH
 from jax_ascend.core.dtypes import FP8, HIFLOAT8
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.tiling import RowSplit
@@ -24,7 +24,6 @@ from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.quant.blocks import CappedScaling, quantize_blocks
 from jax_ascend.kernels.quant.scaling import CodeFormula, PeakScaling, ScaleFormula, Target
 from jax_ascend.numerics.codecs import CODECS
-from jax_ascend.ops.moe.rules import check_chip
 
 
 class _Chip(NamedTuple):
@@ -53,7 +52,7 @@ _HIFLOAT8_TOPS = (15, 56, 224, 32768)
 def _contract(soc: Soc, args: Arguments) -> Recipe:
     x, dtype, block = args.x, args.dst_type, (args.row_block_size, args.col_block_size)
     TORCH.rank(x, 2, 3)
-    check_chip(soc, *_CHIPS)
+    LOOKUP.chip(soc, _CHIPS)
     chip = _CHIPS[soc.arch]
     _check_tiling(chip, args)
 

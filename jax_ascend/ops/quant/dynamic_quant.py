@@ -37,19 +37,21 @@ from jax_ascend.numerics.codecs import CODECS
 from jax_ascend.ops.quant.code_types import CODE_TYPES
 
 
-class _Support(NamedTuple):
+class _Chip(NamedTuple):
     smooths: bool = True  # The others check `smooth_scales` and then ignore it.
     fewest_groups: int = 0
     row_multiple: int = 1
     has_asymmetric: bool = True
     widest_asymmetric: int | None = None  # Wider rows run the symmetric kernel.
     round_mode: str | None = None  # Where it is not the type's usual one.
+    has_options: bool = False  # A `quant_mode` besides pertoken, and `dst_type_max`.
+    divides: bool = False  # By the scale. The others multiply by its inverse.
 
 
-_EARLY = _Support(smooths=False, row_multiple=32, round_mode="round")
-_SUPPORT = {
-    Arch.ASCEND950: _Support(fewest_groups=1),
-    Arch.A2: _Support(),
+_EARLY = _Chip(smooths=False, row_multiple=32, round_mode="round")
+_CHIPS = {
+    Arch.ASCEND950: _Chip(fewest_groups=1, has_options=True, divides=True),
+    Arch.A2: _Chip(),
     Arch.ASCEND310P: _EARLY._replace(widest_asymmetric=4096),
     Arch.ASCEND910: _EARLY._replace(has_asymmetric=False),
 }
@@ -62,7 +64,7 @@ _PAD_WITH_COPIES = (
 
 
 def _contract(soc: Soc, args: Arguments, *, symmetric: bool) -> Recipe:
-    x, mode, support = args.input, args.quant_mode, _SUPPORT[soc.arch]
+    x, mode, chip = args.input, args.quant_mode, _CHIPS[soc.arch]
     dtype = "int8" if args.dst_type is None else args.dst_type
     padding = PAD_WITH_ZEROS if symmetric and not args.smooth_scales else _PAD_WITH_COPIES
     TORCH.rank(x, 2)
@@ -71,25 +73,25 @@ def _contract(soc: Soc, args: Arguments, *, symmetric: bool) -> Recipe:
     _check_in_aclnn(soc, args, dtype)
 
     *batch, height, width = x.shape
-    has_offset = not symmetric and width <= (support.widest_asymmetric or width)
+    has_offset = not symmetric and width <= (chip.widest_asymmetric or width)
     scale_shape = {"pertoken": (*batch, height), "pertensor": (1,), "perchannel": (*batch, width)}
     scale = Result.scale(scale_shape[mode])
-    results = {"y": Result.codes(x.shape, dtype, support.round_mode), "scale": scale}
+    results = {"y": Result.codes(x.shape, dtype, chip.round_mode), "scale": scale}
     if not symmetric:
         results["offset"] = Result(scale.spec, Role.OFFSET, is_defined=has_offset)
     if x.is_empty:
         return Recipe(results)
 
-    if soc.arch == Arch.ASCEND950:
+    if chip.has_options:
         TILING.require(
             not (args.dst_type_max < 0 or args.dst_type_max > CODECS[HIFLOAT8].max_value),
             "dst_type_max",
             f"`dst_type_max` is {args.dst_type_max}, but must be from 0 to 32768",
             "Pass 0 for the type's own maximum",
         )
-    groups = _check_groups(support, args)
-    TILING.multiple(x, -1, support.row_multiple, remedy=padding)
-    TILING.reporting("an unknown status").available(symmetric or support.has_asymmetric)
+    groups = _check_groups(chip, args)
+    TILING.multiple(x, -1, chip.row_multiple, remedy=padding)
+    TILING.reporting("an unknown status").available(symmetric or chip.has_asymmetric)
 
     tiling = tile_dynamic_quant(
         soc,
@@ -104,10 +106,10 @@ def _contract(soc: Soc, args: Arguments, *, symmetric: bool) -> Recipe:
         dst_type_max=args.dst_type_max,
     )
     split = tiling.split if tiling else RowSplit.balanced(x.size // width, soc.vector_cores)
-    scaling = _scaling(soc, Target(dtype, _top(dtype, args.dst_type_max)), has_offset, tiling)
+    scaling = _scaling(chip, Target(dtype, _top(dtype, args.dst_type_max)), has_offset, tiling)
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array | None]:
-        smooth = arrays.smooth_scales if support.smooths else None
+        smooth = arrays.smooth_scales if chip.smooths else None
         if mode == "perchannel":
             y, scale, offset = kernels.per_channel(
                 arrays.input, smooth, scaling=scaling, split=split
@@ -126,14 +128,14 @@ def _contract(soc: Soc, args: Arguments, *, symmetric: bool) -> Recipe:
     name = "DynamicQuant" if symmetric else "DynamicQuantV2"
     steps = launch(name, x, args.smooth_scales, args.group_index, outputs=len(results))
     ends = group_ends(split.rows, covers=True)
-    domains = {"group_index": ends if groups and support.smooths else Domain(ends.draw)}
+    domains = {"group_index": ends if groups and chip.smooths else Domain(ends.draw)}
     return Recipe(results, kernel, steps, tiling, domains=domains)
 
 
 def _check_in_aclnn(soc: Soc, args: Arguments, dtype: str) -> None:
     """The checks that an empty input must pass too."""
     x, smooth, ends, mode = args.input, args.smooth_scales, args.group_index, args.quant_mode
-    if soc.arch != Arch.ASCEND950:
+    if not _CHIPS[soc.arch].has_options:
         ACLNN.reporting("561000").one_of("quant_mode", mode, ["pertoken"])
         ACLNN.reporting("561000").one_of("dst_type_max", args.dst_type_max, [0])
     ACLNN.one_of("quant_mode", mode, _MODES)
@@ -157,18 +159,18 @@ def _check_in_aclnn(soc: Soc, args: Arguments, dtype: str) -> None:
         ACLNN.shape(smooth, (length,), when=f"for `quant_mode` {mode}")
 
 
-def _check_groups(support: _Support, args: Arguments) -> int:
+def _check_groups(chip: _Chip, args: Arguments) -> int:
     """Returns the number of groups that take effect."""
     if not (args.smooth_scales and args.group_index):
         return 0
     TILING.dtype(args.group_index, ["int32"])
-    if not support.smooths:
+    if not chip.smooths:
         return 0
     groups, width = args.group_index.size, args.input.shape[-1]
     TILING.require(
-        support.fewest_groups <= groups <= _MAX_GROUPS,
+        chip.fewest_groups <= groups <= _MAX_GROUPS,
         "group_index",
-        f"`group_index` has {groups} groups, but needs {support.fewest_groups} to {_MAX_GROUPS}",
+        f"`group_index` has {groups} groups, but needs {chip.fewest_groups} to {_MAX_GROUPS}",
         "Split the rows among several calls" if groups else "Leave `group_index` out",
     )
     shape = (groups, width) if groups else (width,)
@@ -183,9 +185,9 @@ def _top(dtype: str, dst_type_max: float) -> float:
 
 
 def _scaling(
-    soc: Soc, target: Target, has_offset: bool, tiling: DynamicQuantTiling | None
+    chip: _Chip, target: Target, has_offset: bool, tiling: DynamicQuantTiling | None
 ) -> Scaling:
-    if soc.arch == Arch.ASCEND950:
+    if chip.divides:
         symmetric = PeakScaling(target, "a * (1 / Q)", "x / scale", flushes=True)
         return DividingRange(target) if has_offset else symmetric
     if not tiling:

@@ -3,7 +3,7 @@
 from jax_ascend.calling import Blocks, Result, Role
 from jax_ascend.core.checks import ACLNN, Shape, Stage
 from jax_ascend.core.dtypes import E8M0, FP4
-from jax_ascend.core.soc import Arch, Soc
+from jax_ascend.core.soc import ON_950, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.quant import mx_scales
@@ -14,7 +14,7 @@ MAX_MX_RANK = 7
 
 
 def check_mx_chip(soc: Soc) -> None:
-    ACLNN.reporting("361001").available(soc.arch == Arch.ASCEND950)
+    ACLNN.reporting("361001").chip(soc, ON_950)
 
 
 def check_round_mode(stage: Stage, round_mode: str, dtype: str) -> None:

@@ -1,5 +1,7 @@
 """`quantize`, which is two aclnn operators behind one name."""
 
+from typing import NamedTuple
+
 import jax
 
 from jax_ascend.calling import (
@@ -22,7 +24,22 @@ from jax_ascend.kernels.quant import static
 from jax_ascend.ops.quant.code_types import CODE_TYPES
 
 _INTEGERS = ("int8", "uint8", "int32")
-_FLOAT_ZERO_POINTS = {Arch.A2: ("bfloat16",), Arch.ASCEND950: ("bfloat16", "float32")}
+
+
+class _Chip(NamedTuple):
+    zero_points: tuple[str, ...] = _INTEGERS  # Those of the operator that divides.
+    codes: tuple[str, ...] = _INTEGERS  # Likewise.
+    multiplying_axes: tuple[int, ...] = (-1, -2)  # There are none without that operator.
+
+
+_CHIPS = {
+    Arch.ASCEND910: _Chip(multiplying_axes=()),
+    Arch.ASCEND310P: _Chip(multiplying_axes=(-1,)),
+    Arch.A2: _Chip(zero_points=(*_INTEGERS, "bfloat16")),
+    Arch.ASCEND950: _Chip(
+        zero_points=(*_INTEGERS, "bfloat16", "float32"), codes=(*_INTEGERS, *FP8, HIFLOAT8)
+    ),
+}
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
@@ -46,18 +63,17 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
 
 def _check_dividing(soc: Soc, args: Arguments, dtype: str) -> int:
     """Returns the axis that the scales run along."""
-    x, scales = args.input, args.scales
+    x, scales, chip = args.input, args.scales, _CHIPS[soc.arch]
     given = [tensor for tensor in (x, scales, args.zero_points) if tensor]
     ACLNN.dtype(x, soc.floats)
     ACLNN.dtype(scales, soc.floats)
     if args.zero_points:
-        ACLNN.dtype(args.zero_points, _INTEGERS + _FLOAT_ZERO_POINTS.get(soc.arch, ()))
+        ACLNN.dtype(args.zero_points, chip.zero_points)
     if any(tensor.dtype == "bfloat16" for tensor in given[1:]):
         for tensor in given:
             remedy = "Pass float32 scales and integer zero points, or everything as bfloat16"
             ACLNN.dtype(tensor, ["bfloat16"], "when the scales or zero points are", remedy)
-    floats = (*FP8, HIFLOAT8) if soc.arch == Arch.ASCEND950 else ()
-    ACLNN.one_of("dtype", dtype, _INTEGERS + floats)
+    ACLNN.one_of("dtype", dtype, chip.codes)
     for tensor in given:
         ACLNN.require(
             tensor.format not in TILED_FORMATS,
@@ -75,12 +91,12 @@ def _check_dividing(soc: Soc, args: Arguments, dtype: str) -> int:
 
 
 def _check_multiplying(soc: Soc, args: Arguments, dtype: str) -> int:
-    x, scales = args.input, args.scales
+    x, scales, chip = args.input, args.scales, _CHIPS[soc.arch]
     TORCH.rank(x, 1)
     if dtype == "int4":
         TORCH.multiple(x, -1, 8, "to pack int4", "Pad it, with any scales that run along it")
     ACLNN.available(
-        soc.arch != Arch.ASCEND910,
+        chip.multiplying_axes,
         "the operator that multiplies (`div_mode` False)",
         "div_mode",
         "Pass True, with the reciprocals of `scales` and with `axis=-1` for the last axis",
@@ -91,7 +107,7 @@ def _check_multiplying(soc: Soc, args: Arguments, dtype: str) -> int:
         ACLNN.same_dtype(args.zero_points, scales)
     ACLNN.one_of("dtype", dtype, CODE_TYPES[soc.arch], "with `div_mode` False")
     axis, remedy = min(args.axis, -1), "Move the axis that the scales run along last, and pass -1"
-    ACLNN.one_of("axis", axis, [-1] if soc.arch == Arch.ASCEND310P else [-1, -2], remedy=remedy)
+    ACLNN.one_of("axis", axis, chip.multiplying_axes, remedy=remedy)
     axis = ACLNN.axis("axis", axis, x)
     length = x.shape[axis]
     spread = tuple(length if a == axis else 1 for a in range(x.rank))

@@ -1,9 +1,12 @@
 """Which mixes of dtypes `grouped_matmul` takes, on which chips and in which layouts."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from jax_ascend.calling import Arguments
 from jax_ascend.core.checks import ACLNN, not_implemented
 from jax_ascend.core.dtypes import E1M2, E2M1, E8M0, FP8, HIFLOAT8
-from jax_ascend.core.soc import Arch
+from jax_ascend.core.soc import FROM_310P, FROM_A2, ON_950, ON_A2, Arch
 from jax_ascend.kernels.matmul import Bias, Epilogue, Sum
 from jax_ascend.kernels.matmul.grouped import ListType
 from jax_ascend.ops.matmul import operands
@@ -13,13 +16,9 @@ from jax_ascend.ops.matmul.forms import (
     FP4_PAIR,
     FP8_BY_FP4,
     FP8_PAIRS,
-    FROM_310P,
-    FROM_A2,
     INT4,
     INT8,
     INT8_BY_INT4,
-    ON_950,
-    ON_A2,
     WORDS,
     B,
     F,
@@ -28,6 +27,7 @@ from jax_ascend.ops.matmul.forms import (
     Mix,
     Names,
     find_form,
+    takes_operands,
 )
 from jax_ascend.ops.matmul.grouped import rules
 from jax_ascend.ops.matmul.grouped.layouts import Layout
@@ -76,10 +76,28 @@ FORMS = (
 _BLOCKS = Form(BLOCKS, ON_950, FLOAT8, (F,), (F,), (), _FLOATS, Sum.SQUARE_BLOCKS)
 
 
+class _Chip(NamedTuple):
+    list_types: Sequence[int] = range(3)
+    w4a8_list_types: Sequence[int] = range(3)
+    takes_quantised_lists: bool = False  # A tensor for each expert, with integer weights.
+    # The rest are calls that the chip takes, and that are not implemented.
+    takes_int4_pairs: bool = True
+    takes_e1m2: bool = False
+    takes_float8_weights: bool = False  # Beside a 16-bit `x`.
+    takes_other_w8a8_bias: bool = False  # One of bfloat16, which its forms do not list.
+
+
+_CHIPS = {
+    Arch.ASCEND310P: _Chip(list_types=range(2), takes_int4_pairs=False),
+    Arch.A2: _Chip(takes_quantised_lists=True, takes_other_w8a8_bias=True),
+    Arch.ASCEND950: _Chip(w4a8_list_types=[1], takes_e1m2=True, takes_float8_weights=True),
+}
+
+
 def operand_dtypes(arch: Arch, args: Arguments) -> tuple[str, str]:
     x, weight = args.x[0], args.weight[0]
     for tensor, named in ((x, args.x_dtype), (weight, args.weight_dtype)):
-        if arch in ON_950 and E1M2 in (tensor.dtype, named):
+        if _CHIPS[arch].takes_e1m2 and E1M2 in (tensor.dtype, named):
             not_implemented(tensor, "E1M2")
     left = operands.operand_dtype(x, args.x_dtype)
     right = operands.weight_dtype(weight, args.weight_dtype, x)
@@ -100,20 +118,21 @@ def scale_argument(dtypes: tuple[str, str]) -> str:
 
 def choose_form(arch: Arch, dtypes: tuple[str, str], args: Arguments) -> Form:
     """The form of a call. It refuses a mix that has none, unless that is only out of scope."""
-    if arch in FROM_A2 and dtypes in INT4:
+    chip = _CHIPS[arch]
+    if chip.takes_int4_pairs and dtypes in INT4:
         not_implemented("x", "int4 by int4")
-    if arch in FROM_A2 and dtypes in INT8_BY_INT4 and args.antiquant_scale:
+    if dtypes in INT8_BY_INT4 and args.antiquant_scale and takes_operands(FORMS, arch, dtypes):
         not_implemented("antiquant_scale", "int8 by int4 with `antiquant_scale`")
-    if arch in ON_950 and dtypes[0] in (H, B) and dtypes[1] in (*FP8, HIFLOAT8):
+    if chip.takes_float8_weights and dtypes[0] in (H, B) and dtypes[1] in (*FP8, HIFLOAT8):
         not_implemented("weight", "an 8-bit float weight with a 16-bit `x`")
 
     name, mix = scale_argument(dtypes), _mix(dtypes, args)
     default = "" if args.output_dtype else "`x`'s"
     names = Names(("x", "weight"), "per_token_scale", "output_dtype", name, "bias", default)
     is_blocks = dtypes in FLOAT8 and mix.scale == F and args.scale[0].rank == 3
-    forms = [_BLOCKS] if is_blocks and arch in ON_950 else FORMS
+    forms = [_BLOCKS] if is_blocks and arch in _BLOCKS.chips else FORMS
     unbiased = find_form(forms, arch, mix._replace(bias=None), names)
-    if arch in ON_A2 and unbiased.name == W8A8 and mix.bias == B:
+    if chip.takes_other_w8a8_bias and unbiased.name == W8A8 and mix.bias == B:
         not_implemented("bias", "a bfloat16 `bias` with int8 operands on this chip")
     form = find_form(forms, arch, mix, names)
 
@@ -125,6 +144,7 @@ def choose_form(arch: Arch, dtypes: tuple[str, str], args: Arguments) -> Form:
 
 def check_options(arch: Arch, form: Form, layout: Layout, args: Arguments) -> None:
     """Checks the activation and the type of the group list, and that the form has this layout."""
+    chip = _CHIPS[arch]
     activation = ["activation_input", "activation_quant_scale", "activation_quant_offset"]
     rules.require_absent(args, activation, "on any chip")
     when, remedy = f"for {form.name}", "Pass 0, and apply the activation to the result"
@@ -132,10 +152,9 @@ def check_options(arch: Arch, form: Form, layout: Layout, args: Arguments) -> No
     ACLNN.one_of("act_type", args.act_type, activations, when, remedy)
 
     remedy = "Pass the groups' sizes, with `group_list_type=1`"
-    list_types = range(2 if arch == Arch.ASCEND310P else 3)
-    ACLNN.one_of("group_list_type", args.group_list_type, list_types, remedy=remedy)
-    if form.name == W4A8 and arch in ON_950:
-        ACLNN.one_of("group_list_type", args.group_list_type, [1], when, remedy)
+    ACLNN.one_of("group_list_type", args.group_list_type, chip.list_types, remedy=remedy)
+    if form.name == W4A8:
+        ACLNN.one_of("group_list_type", args.group_list_type, chip.w4a8_list_types, when, remedy)
 
     if args.act_type:
         not_implemented("act_type", "an activation (`act_type`)")
@@ -146,17 +165,17 @@ def check_options(arch: Arch, form: Form, layout: Layout, args: Arguments) -> No
     takes_pairs = form.name in (*_OF_INT8, W8A8_FLOAT, BLOCKS, MX)
     if args.group_list_type == ListType.EXPERTS_AND_SIZES and not takes_pairs:
         not_implemented("group_list_type", f"`group_list_type` 2 for {form.name}")
-    if layout not in _layouts(arch, form):
+    if layout not in _layouts(chip, form):
         not_implemented("weight", f"a call with {layout.value} for {form.name} on this chip")
 
 
-def _layouts(arch: Arch, form: Form) -> tuple[Layout, ...]:
+def _layouts(chip: _Chip, form: Form) -> tuple[Layout, ...]:
     if form.name == FLOAT:
         return tuple(Layout)
     if form.name == INTEGER_WEIGHT:
-        on_a2 = (Layout.LISTED, Layout.JOINED) if arch in ON_A2 else ()
-        return (Layout.STACKED, Layout.SEPARATE, *on_a2)
-    is_listable = form.name in _OF_INT8 and arch in ON_A2
+        lists = (Layout.LISTED, Layout.JOINED) if chip.takes_quantised_lists else ()
+        return (Layout.STACKED, Layout.SEPARATE, *lists)
+    is_listable = form.name in _OF_INT8 and chip.takes_quantised_lists
     return (Layout.STACKED, Layout.LISTED) if is_listable else (Layout.STACKED,)
 
 

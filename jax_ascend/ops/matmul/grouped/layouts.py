@@ -2,6 +2,7 @@
 
 import enum
 import math
+from typing import NamedTuple
 
 from jax_ascend.calling import Arguments
 from jax_ascend.core.checks import ACLNN, TORCH, not_implemented
@@ -24,6 +25,20 @@ class Layout(enum.Enum):
     ALONG_K = "groups along K"
 
 
+class _Chip(NamedTuple):
+    layouts: tuple[Layout, ...] = tuple(Layout)
+    most_float_tensors: int = _MAX_TENSORS
+    limits_inner_axis: bool = True
+    column_multiple: int = 1
+
+
+CHIPS = {
+    Arch.ASCEND310P: _Chip(layouts=(Layout.STACKED,), column_multiple=16),
+    Arch.A2: _Chip(),
+    Arch.ASCEND950: _Chip(most_float_tensors=rules.MAX_GROUPS, limits_inner_axis=False),
+}
+
+
 def check_in_torch(args: Arguments) -> None:
     remedy = "Pass 0 to group the rows of `x`, 2 to group K, or -1 for separate products"
     TORCH.one_of("group_type", args.group_type, (_NO_GROUPS, _BY_ROWS, _BY_DEPTH), remedy=remedy)
@@ -42,7 +57,7 @@ def choose_layout(arch: Arch, args: Arguments) -> Layout:
         layout = Layout.JOINED if rows > 1 else Layout.LISTED if weights > 1 else Layout.STACKED
     when = f"for a call with {layout.value}"
     ACLNN.available(
-        arch != Arch.ASCEND310P or layout == Layout.STACKED,
+        layout in CHIPS[arch].layouts,
         f"a call with {layout.value}",
         "group_type",
         f"Pass {Layout.STACKED.value}, with `group_type=0`",
@@ -60,7 +75,7 @@ def choose_layout(arch: Arch, args: Arguments) -> Layout:
 
 def check_counts(arch: Arch, layout: Layout, args: Arguments, is_quantised: bool) -> None:
     """Checks the length of the lists and `group_list`."""
-    most = rules.MAX_GROUPS if arch == Arch.ASCEND950 and not is_quantised else _MAX_TENSORS
+    most = _MAX_TENSORS if is_quantised else CHIPS[arch].most_float_tensors
     ACLNN.require(
         len(args.weight) <= most,
         "weight",
@@ -120,7 +135,7 @@ def pair_operands(
     """Checks the operands' shapes, and gives each tensor of `weight` with its `x`."""
     when, rank = f"for a call with {layout.value}", 3 if layout == Layout.STACKED else 2
     remedy = "Pass one `[E, K, N]` with `group_type=0`. Any other call takes matrices `[K, N]`"
-    pairs = []
+    chip, pairs = CHIPS[arch], []
     for index, spec in enumerate(args.weight):
         x = Matrix(args.x[index % len(args.x)], dtypes[0])
         ACLNN.rank(x.spec, 2, 6 if layout == Layout.SEPARATE else 2, when)
@@ -134,10 +149,10 @@ def pair_operands(
         weight = Matrix.weight(spec, dtypes[1], x, ACLNN)
         if layout != Layout.ALONG_K:
             rules.check_depth(x, weight)
-        if arch != Arch.ASCEND950:
+        if chip.limits_inner_axis:
             _check_inner_extents(layout, x, weight)
-        if arch == Arch.ASCEND310P:
-            ACLNN.multiple(spec, -1, 16, remedy="Pad N with zeros, and drop those results")
+        padding = "Pad N with zeros, and drop those results"
+        ACLNN.multiple(spec, -1, chip.column_multiple, remedy=padding)
         pairs.append((x, weight))
     widths = sorted({weight.columns for _, weight in pairs})
     ACLNN.require(

@@ -28,7 +28,7 @@ from jax_ascend.core.movement import bit_for_bit
 from jax_ascend.core.soc import Soc
 from jax_ascend.kernels.matmul import Sum, Weight, grouped
 from jax_ascend.numerics.variation import PRODUCT_SUM
-from jax_ascend.ops.matmul.forms import FROM_310P, Form
+from jax_ascend.ops.matmul.forms import Form
 from jax_ascend.ops.matmul.grouped import forms, layouts, rules, storage
 from jax_ascend.ops.matmul.grouped.layouts import Layout
 from jax_ascend.ops.matmul.grouped.scales import Part, check_scales
@@ -41,7 +41,7 @@ _Tables = tuple[str | None, str | None, str | None]
 def _contract(soc: Soc, args: Arguments) -> Recipe:
     arch = soc.arch
     layouts.check_in_torch(args)
-    ACLNN.available(arch in FROM_310P)
+    ACLNN.chip(soc, layouts.CHIPS)
     layout = layouts.choose_layout(arch, args)
     dtypes = forms.operand_dtypes(arch, args)
     form = forms.choose_form(arch, dtypes, args)

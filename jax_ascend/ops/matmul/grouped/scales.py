@@ -15,8 +15,20 @@ from jax_ascend.ops.matmul.grouped.rules import PER_COLUMN, PER_ROW
 from jax_ascend.ops.matmul.operands import Matrix, require_shape
 
 _W4A8_SLICE, _W4A8_MAX_DEPTH = 256, 18432
-_GROUP_SIZES_ON_950 = (32, 64, 128, 256)
 _FP4_STEP = 64  # It divides K and N where only the weight is FP4.
+
+
+class _IntegerWeightRules(NamedTuple):
+    """What 16-bit floats by integers need."""
+
+    group_sizes: tuple[int, ...] = ()  # Any, if none are listed.
+    offset_for_int8: bool = False
+
+
+_INTEGER_WEIGHT_RULES = {
+    Arch.A2: _IntegerWeightRules(offset_for_int8=True),
+    Arch.ASCEND950: _IntegerWeightRules(group_sizes=(32, 64, 128, 256)),
+}
 
 
 class _W4A8Rules(NamedTuple):
@@ -111,21 +123,22 @@ def _reject_per_tensor(part: Part, scale: Spec, usual: tuple[int, ...]) -> None:
 
 
 def _check_integer_weight(arch: Arch, part: Part, scale: Spec) -> None:
-    depth, slices = part.weight.rows, part.slices
+    depth, slices, needs = part.weight.rows, part.slices, _INTEGER_WEIGHT_RULES[arch]
     if slices is None or part.weight.dtype != "int4":
         _check_per_column(part, scale)
     else:
         require_shape(scale, part.per_slice(slices), meaning="a row of N values for each group")
         rules.require_equal_groups(scale, slices, depth)
-        ACLNN.require(
-            arch != Arch.ASCEND950 or part.group_size in _GROUP_SIZES_ON_950,
-            scale,
-            f"`{scale.name}` makes groups of {part.group_size} rows, but they must have "
-            f"{either(_GROUP_SIZES_ON_950)}",
-            "Quantise in groups of such a size. A scale for all of K has no axis for the groups",
-        )
+        if needs.group_sizes and part.group_size not in needs.group_sizes:
+            ACLNN.refuse(
+                scale,
+                f"`{scale.name}` makes groups of {part.group_size} rows, but they must have "
+                f"{either(needs.group_sizes)}",
+                "Quantise in groups of such a size. "
+                "A scale for all of K has no axis for the groups",
+            )
     ACLNN.require(
-        part.offset or arch != Arch.A2 or part.weight.dtype != "int8",
+        part.offset or not needs.offset_for_int8 or part.weight.dtype != "int8",
         "antiquant_offset",
         "`antiquant_offset` is None, but an int8 weight needs it on this chip",
         "Pass zeros like `antiquant_scale`",

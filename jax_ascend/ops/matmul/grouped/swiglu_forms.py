@@ -2,23 +2,21 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 
 from jax_ascend.core.checks import ACLNN
 from jax_ascend.core.dtypes import E2M1, E8M0, FP8, HIFLOAT8
-from jax_ascend.core.soc import Arch
+from jax_ascend.core.soc import FROM_A2, ON_950, ON_A2, Arch
 from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.matmul import Bias, Epilogue, Sum
 from jax_ascend.ops.matmul.forms import (
     FP4_PAIR,
     FP8_PAIRS,
-    FROM_A2,
     INT4,
     INT8,
     INT8_BY_INT4,
-    ON_950,
-    ON_A2,
     WORDS,
     B,
     F,
@@ -32,7 +30,7 @@ from jax_ascend.ops.matmul.operands import MAX_EXTENT, Matrix, require_not_nz, r
 W8A8, W4A8, W4A4 = "int8 by int8", "int8 by int4", "int4 by int4"
 FLOAT8, MX = "8-bit floats", "MX operands"
 
-_MAX_WIDTH_ON_A2, _MAX_INT4_DEPTH = 10240, 19999
+_TAKING_NZ_BYTES = ON_A2  # A plain array of rank 5 as a weight.
 _NZ_TILES = {"int8": (16, 32), "int4": (16, 8)}
 _FLOATS, _INT8, _HIFLOAT8 = (H, B, F), ("int8",), ((HIFLOAT8, HIFLOAT8),)
 _SCALE = Sum.PLAIN, Epilogue.SCALE
@@ -53,6 +51,20 @@ SECOND_VERSION = (
     Form(MX, ON_950, FP8_PAIRS, (E8M0,), (E8M0,), (), FP8, Sum.MX),
     Form(MX, ON_950, FP4_PAIR, (E8M0,), (E8M0,), (), (*FP8, E2M1), Sum.MX),
 )
+
+
+class _Limits(NamedTuple):
+    max_depth: int
+    max_width: int = 10240
+
+
+# By chip and form. The others have no limits, and need only two equal halves.
+_LIMITS = {
+    (Arch.A2, W8A8): _Limits(MAX_EXTENT),
+    (Arch.A2, W4A8): _Limits(19999),
+    (Arch.A2, W4A4): _Limits(19999),
+}
+_WIDTH_STEPS = {(Arch.A2, W8A8): 32, (Arch.ASCEND950, MX): 128}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +96,7 @@ def check_operands(
     rank = 2 if form.name == MX and (len(weights) > 1 or first.rank == 2) else 3
     for spec in weights:
         ACLNN.same_dtype(spec, first)
-        if spec.rank == 5 and arch == Arch.A2:
+        if spec.rank == 5 and arch in _TAKING_NZ_BYTES:
             matrices.append(_NzBytes.of(spec, dtypes[1], rows))
         else:
             remedy = "Pass one `[E, K, N]`, a stack of every expert's matrix"
@@ -101,24 +113,23 @@ def check_operands(
 
 def check_sizes(arch: Arch, form: Form, operands: Operands) -> None:
     depth, width, when = operands.x.columns, operands.columns, f"for {form.name}"
-    is_int8_on_a2 = arch == Arch.A2 and form.name == W8A8
-    step = 128 if form.name == MX else 32 if is_int8_on_a2 else 2
+    step, limits = _WIDTH_STEPS.get((arch, form.name), 2), _LIMITS.get((arch, form.name))
     ACLNN.require(
         width % step == 0,
         "weight",
         f"N is {width}, but must be a multiple of {step} {when}",
         f"Join two halves of one size, each padded with zeros to a multiple of {step // 2}",
     )
-    if arch != Arch.A2:
+    if limits is None:
         return
     ACLNN.require(
-        width <= _MAX_WIDTH_ON_A2,
+        width <= limits.max_width,
         "weight",
-        f"N is {width}, but must be at most {_MAX_WIDTH_ON_A2}",
+        f"N is {width}, but must be at most {limits.max_width}",
         "Call `grouped_matmul`, `swiglu` and `dynamic_quant` in turn",
     )
-    rules.require_depth(depth, MAX_EXTENT if is_int8_on_a2 else _MAX_INT4_DEPTH, form.name)
-    if is_int8_on_a2:
+    rules.require_depth(depth, limits.max_depth, form.name)
+    if form.name == W8A8:
         ACLNN.multiple(operands.x.spec, -1, 16, when, "Pad K with zeros in both operands")
     else:
         rules.require_packed_along(operands.weights[0], "N", form.name)

@@ -16,11 +16,11 @@ from jax_ascend.calling import (
     operator,
 )
 from jax_ascend.core.checks import ACLNN
-from jax_ascend.core.soc import Soc
+from jax_ascend.core.soc import ON_A2, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.matmul import Weight
 from jax_ascend.kernels.matmul.grouped import ListType
-from jax_ascend.ops.matmul.forms import ON_A2, F, Mix, Names, find_form
+from jax_ascend.ops.matmul.forms import F, Mix, Names, find_form
 from jax_ascend.ops.matmul.grouped import rules
 from jax_ascend.ops.matmul.grouped import swiglu_forms as forms
 from jax_ascend.ops.matmul.grouped.swiglu_results import ROUNDING_TWICE, Gated
@@ -32,7 +32,7 @@ _NAMES = Names(("x", "weight"), row_scale="x_scale", scale="weight_scale")
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
     arch = soc.arch
-    ACLNN.available(arch in ON_A2)
+    ACLNN.chip(soc, ON_A2)
     dtypes = operand_dtype(args.x, None), operand_dtype(args.weight, None)
     scale = as_words(args.weight_scale)
     mix = Mix(dtypes, args.x_scale.dtype, "int8", scale.dtype, None)

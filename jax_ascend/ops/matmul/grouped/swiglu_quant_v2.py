@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 
@@ -25,7 +26,7 @@ from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.matmul import Weight
 from jax_ascend.kernels.quant.mx import MxQuantizer
 from jax_ascend.kernels.quant.scaling import PeakScaling, Target
-from jax_ascend.ops.matmul.forms import FROM_A2, ON_A2, B, F, Form, H, Mix, Names, find_form
+from jax_ascend.ops.matmul.forms import B, F, Form, H, Mix, Names, find_form
 from jax_ascend.ops.matmul.grouped import rules
 from jax_ascend.ops.matmul.grouped import swiglu_forms as forms
 from jax_ascend.ops.matmul.grouped.swiglu_results import ROUNDING_TWICE, Gated
@@ -45,9 +46,10 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     remedy = "Pass one for each tensor of `weight`"
     rules.require_length("weight_scale", args.weight_scale, len(args.weight), remedy, TORCH)
     _check_dtype_arguments(args)
-    ACLNN.available(arch in FROM_A2)
-    if arch == Arch.ASCEND950:
-        _check_in_torch_on_950(args)
+    ACLNN.chip(soc, _CHIPS)
+    chip = _CHIPS[arch]
+    if chip.check_in_torch:
+        chip.check_in_torch(args)
     dtypes = (
         operand_dtype(args.x, args.x_dtype),
         weight_dtype(args.weight[0], args.weight_dtype, args.x),
@@ -62,22 +64,19 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         )
 
     operands = forms.check_operands(arch, form, args.x, args.weight, dtypes)
-    if arch == Arch.A2:
-        _check_on_a2(form, operands, scales[0], args)
-    else:
-        _check_on_950(form, args)
+    chip.check_in_aclnn(form, operands, scales[0], args)
     forms.check_sizes(arch, form, operands)
     forms.check_scales(form, operands, scales, args.x_scale)
     remedy = "Pass the groups' sizes, with `group_list_type=1`"
     ACLNN.one_of("group_list_type", args.group_list_type, (0, 1), remedy=remedy)
     count, list_type = operands.expert_count, args.group_list_type
-    rules.check_group_list(args.group_list, list_type, count, may_be_short=arch == Arch.A2)
+    rules.check_group_list(args.group_list, list_type, count, may_be_short=chip.takes_short_lists)
 
     working = B if form.name == forms.MX else _WORKING_DTYPES.get(args.dequant_dtype, F)
     gated = Gated(
         form, operands, list_type, working, _quantizer(soc, form, codes), soc.divider_flushes
     )
-    in_torch = functools.partial(_check_format_in_torch, arch, form, operands)
+    in_torch = functools.partial(_check_format_in_torch, chip, form, operands)
     if args.x.is_empty or args.group_list.is_empty:
         return Recipe(gated.results(), torch_checks=in_torch)
 
@@ -112,13 +111,6 @@ def _check_dtype_arguments(args: Arguments) -> None:
         "only one of `x_dtype` and `weight_dtype` is given",
         "Pass both",
     )
-
-
-def _check_format_in_torch(arch: Arch, form: Form, operands: forms.Operands) -> None:
-    if not operands.is_stacked:
-        rules.require_nz(operands.weights, "a list of weights")
-    elif form.name == forms.W8A8 and arch in ON_A2:
-        rules.require_nz(operands.weights, form.name)
 
 
 def _quantizer(soc: Soc, form: Form, dtype: str) -> PeakScaling | MxQuantizer:
@@ -177,7 +169,7 @@ def _check_in_torch_on_950(args: Arguments) -> None:
         not_implemented("weight", "on this chip, a weight given as NZ bytes")
 
 
-def _check_on_950(form: Form, args: Arguments) -> None:
+def _check_on_950(form: Form, _operands: forms.Operands, _scale: Spec, args: Arguments) -> None:
     when = f"for {form.name}"
     for name in ("dequant_mode", "quant_mode"):
         ACLNN.one_of(name, getattr(args, name), [2 if form.name == forms.MX else 0], when)
@@ -185,6 +177,26 @@ def _check_on_950(form: Form, args: Arguments) -> None:
         ACLNN.one_of("dequant_dtype", args.dequant_dtype or F, [F], when)
     absent = ["smooth_scale", "weight_assist_matrix", "bias", "tuning_config"]
     rules.require_absent(args, absent, "on this chip")
+
+
+class _Chip(NamedTuple):
+    check_in_aclnn: Callable[[Form, forms.Operands, Spec, Arguments], None]
+    check_in_torch: Callable[[Arguments], None] | None = None
+    takes_short_lists: bool = False  # A `group_list` with fewer groups than there are experts.
+    needs_int8_in_nz: bool = False  # Only of torch tensors.
+
+
+_CHIPS = {
+    Arch.A2: _Chip(_check_on_a2, takes_short_lists=True, needs_int8_in_nz=True),
+    Arch.ASCEND950: _Chip(_check_on_950, _check_in_torch_on_950),
+}
+
+
+def _check_format_in_torch(chip: _Chip, form: Form, operands: forms.Operands) -> None:
+    if not operands.is_stacked:
+        rules.require_nz(operands.weights, "a list of weights")
+    elif form.name == forms.W8A8 and chip.needs_int8_in_nz:
+        rules.require_nz(operands.weights, form.name)
 
 
 @operator(
