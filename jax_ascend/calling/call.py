@@ -61,7 +61,9 @@ class Call:
         self._declared = {result: recipe.results[result] for result in result_names}
         for result, argument in self.updates.items():
             self._declared[result] = self._updating(result, self._operands[argument])
-        self.results: dict[str, Result] = flattened(self._declared)
+        self.results: dict[str, Result] = flattened(
+            {name: each for name, each in self._declared.items() if each is not None}
+        )
         self._integers = {each.name for each in operands if each.kind == Kind.INTEGERS}
         self._unread = {parameter.name for parameter in operands if not parameter.is_read}
         self.patched = [parameter.name for parameter in operands if parameter.is_patched]
@@ -165,7 +167,7 @@ class Call:
         if self._has_lists:
             rest = iter(storages)
             storages = [
-                next(rest) if isinstance(result, Result) else [next(rest) for _ in result]
+                jax.tree.map(lambda _: next(rest), list(result) if type(result) is tuple else result)
                 for result in self._declared.values()
             ]
         return storages[0] if len(storages) == 1 else tuple(storages)
@@ -215,6 +217,9 @@ class Call:
             return [storages[self._inputs.index(recipe.returns_argument)]]
         refuse_fast_math(self.name)
         kernel = self._finishing(sealed(functools.partial(self._deliver, recipe.kernel)))
+        if recipe.has_gradient:
+            unsealed = self._finishing(functools.partial(self._deliver, recipe.kernel))
+            return gradients.with_gradient_of(unsealed, kernel)(storages)
         if recipe.kernel and not recipe.formula:
             return gradients.without_gradient(self.name, kernel)(storages)
         formula = self._finishing(functools.partial(self._deliver, recipe.formula, rounds=True))

@@ -35,6 +35,16 @@ def with_derivatives_of(formula: Function, kernel: Function) -> Function:
     return function
 
 
+def with_gradient_of(formula: Function, kernel: Function) -> Function:
+    """Like `with_derivatives_of`, for a `formula` that has only reverse mode."""
+    function = jax.custom_vjp(kernel)
+    function.defvjp(
+        lambda arrays: (kernel(arrays), arrays),
+        lambda arrays, cotangents: jax.vjp(formula, arrays)[1](cotangents),
+    )
+    return function
+
+
 def without_gradient(name: str, kernel: Function) -> Function:
     """Makes `jax.grad` raise. Bit operations would otherwise give a silent zero."""
 

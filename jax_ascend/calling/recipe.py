@@ -20,7 +20,8 @@ class Recipe:
     """The results of a call, how to compute them, and what the chip would do.
 
     Attributes:
-      results: by the names that the operator declares. A list gives the caller a list.
+      results: by the names that the operator declares. A list gives the caller a list, and `None`
+        gives `None`.
       kernel: gets each tensor dense and row-major. `None` stands for a call that writes nothing,
         whose results are zeros, or else the arguments that they update.
       steps: the low-level operators that the chip's executor would record.
@@ -29,6 +30,7 @@ class Recipe:
       notes: what else a plan should say of the call.
       formula: the kernel in plain arithmetic, whose derivatives become the operator's. It gives
         whole arrays, and no `Update`.
+      has_gradient: the kernel has reverse-mode derivatives of its own, and needs no `formula`.
       domains: by argument, the values that an integer tensor may hold, such as a list of groups.
       as_stored: the arguments that the kernel wants as they lie in memory, to read only a part of
         them or in their own order. `Spec.read` gives their dense values.
@@ -38,21 +40,24 @@ class Recipe:
         stand-in makes them.
       value_checks: those on the values of `Integers`, which every call makes after all the others.
         It gets each such argument as a NumPy array, or as `None` if it is absent or traced.
+      inspected: the tensors that `value_checks` gets as well. A JAX array stays one.
     """
 
-    results: Mapping[str, Result | Sequence[Result]]
+    results: Mapping[str, Result | Sequence[Result] | None]
     kernel: Kernel | None = None
     steps: tuple[str, ...] = ()
     tiling: Tiling | None = None
     warning: str | None = None
     notes: tuple[str, ...] = ()
     formula: Kernel | None = None
+    has_gradient: bool = False
     domains: Mapping[str, Domain] = dataclasses.field(default_factory=dict)
     as_stored: tuple[str, ...] = ()
     host_scalar: Callable[[Any], Any] | None = None
     returns_argument: str | None = None
     torch_checks: Callable[[], None] | None = None
     value_checks: Callable[[Arguments], None] | None = None
+    inspected: tuple[str, ...] = ()
 
     @property
     def workspace_size(self) -> int | None:

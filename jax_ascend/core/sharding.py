@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive
@@ -11,6 +11,8 @@ from jax.interpreters import batching, mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jax_ascend.core.checks import Shape
+
+Tree = TypeVar("Tree")
 
 
 def is_on_one_device(context: mlir.LoweringRuleContext) -> bool:
@@ -26,6 +28,16 @@ def is_on_one_device(context: mlir.LoweringRuleContext) -> bool:
 
 def is_for_export(context: mlir.LoweringRuleContext) -> bool:
     return context.module_context.lowering_parameters.for_export
+
+
+def varying_like(inputs: object, state: Tree) -> Tree:
+    """Inside `shard_map`, marks a loop's `state` as differing among devices where `inputs` do."""
+
+    def axes(array: jax.Array) -> frozenset[str]:
+        return jax.typeof(array).manual_axis_type.varying
+
+    wanted = frozenset[str]().union(*map(axes, jax.tree.leaves(inputs)))
+    return jax.tree.map(lambda x: jax.lax.pcast(x, tuple(wanted - axes(x)), to="varying"), state)
 
 
 def run_compiled(primitive: Primitive, *operands: Any, **params: Any) -> Any:

@@ -26,12 +26,14 @@ class FreeStep:
       text: for people.
       ulps: how far the step's float32 result may move.
       per_row: whether a row has one such result, on which all its elements depend.
+      excuses: whether `compare` passes all that the step can give, whatever the standard says.
     """
 
     name: str
     text: str
     ulps: int
     per_row: bool = False
+    excuses: bool = False
 
     def vary(self, value: jax.Array) -> jax.Array:
         """Marks the step's float32 result. Zeros, infinities and NaNs never move."""
@@ -58,6 +60,9 @@ NORM_SUM = FreeStep(*_SUM_ORDER, ulps=16, per_row=True)  # Marked on `rstd`.
 PRODUCT_SUM = FreeStep(*_SUM_ORDER, ulps=16)
 EXPONENTIAL = FreeStep(*_EXP_BITS, ulps=4)
 SIGMOID = FreeStep(*_EXP_BITS, ulps=8)  # An exponential and the division behind it.
+KEY_TILING = FreeStep(
+    "key_tiling", "keys taken in other tiles, which is no fault", ulps=16, excuses=True
+)
 
 
 class Variation(NamedTuple):
