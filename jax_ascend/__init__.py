@@ -20,6 +20,12 @@ from jax_ascend.ops.activation.dequant_swiglu_quant import (
 from jax_ascend.ops.activation.rotary_mul import rotary_mul as rotary_mul
 from jax_ascend.ops.activation.swiglu import swiglu as swiglu
 from jax_ascend.ops.activation.swiglu_mx_quant import swiglu_mx_quant as swiglu_mx_quant
+from jax_ascend.ops.attention.fused_infer import (
+    fused_infer_attention_score as fused_infer_attention_score,
+)
+from jax_ascend.ops.attention.fused_infer import (
+    fused_infer_attention_score_v2 as fused_infer_attention_score_v2,
+)
 from jax_ascend.ops.cache.reshape_and_cache import reshape_and_cache as reshape_and_cache
 from jax_ascend.ops.cache.scatter_pa_kv_cache import scatter_pa_kv_cache as scatter_pa_kv_cache
 from jax_ascend.ops.math.addcdiv import addcdiv as addcdiv

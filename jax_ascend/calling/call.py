@@ -66,6 +66,7 @@ class Call:
         )
         self._integers = {each.name for each in operands if each.kind == Kind.INTEGERS}
         self._unread = {parameter.name for parameter in operands if not parameter.is_read}
+        self._unread |= set(recipe.ignored)
         self.patched = [parameter.name for parameter in operands if parameter.is_patched]
         specs = [spec for value in operands.values() for spec in specs_in(value)]
         outputs = [result.spec for result in self.results.values()]
@@ -80,7 +81,8 @@ class Call:
         self._inputs = [
             name
             for name, value in self._operands.items()
-            if value is not None and (name not in self._unread or value.is_strided)
+            if value is not None and name not in recipe.ignored
+            if name not in self._unread or value.is_strided
         ]
 
         def compute(*storages: Any) -> list[jax.Array]:
@@ -167,7 +169,9 @@ class Call:
         if self._has_lists:
             rest = iter(storages)
             storages = [
-                jax.tree.map(lambda _: next(rest), list(result) if type(result) is tuple else result)
+                jax.tree.map(
+                    lambda _: next(rest), list(result) if type(result) is tuple else result
+                )
                 for result in self._declared.values()
             ]
         return storages[0] if len(storages) == 1 else tuple(storages)

@@ -146,18 +146,19 @@ class Operator:
             call = self._calls[key] = self._check(arguments)
         if call.recipe.value_checks:
             with self._naming_refusals(call.soc):
-                call.recipe.value_checks(self._known_integers(arguments))
+                call.recipe.value_checks(self._known(arguments, call.recipe.inspected))
         return call
 
-    def _known_integers(self, arguments: Mapping[str, Any]) -> Arguments:
-        def known(value: Any) -> np.ndarray | None:
-            value = unwrapped(as_integers(value))
+    def _known(self, arguments: Mapping[str, Any], inspected: Sequence[str]) -> Arguments:
+        def known(name: str) -> np.ndarray | jax.Array | None:
+            value = unwrapped(as_integers(arguments[name]))
+            is_kept = name in inspected and isinstance(value, jax.Array)
             storage = value.storage if isinstance(value, Tensor) else value
             is_unknown = isinstance(storage, jax.core.Tracer | jax.ShapeDtypeStruct | None)
-            return None if is_unknown else np.asarray(value)
+            return None if is_unknown else value if is_kept else np.asarray(value)
 
         names = [name for name, each in self.parameters.items() if each.kind == Kind.INTEGERS]
-        return Arguments(**{name: known(arguments[name]) for name in names})
+        return Arguments(**{name: known(name) for name in (*names, *inspected)})
 
     @contextlib.contextmanager
     def _naming_refusals(

@@ -34,6 +34,7 @@ class Recipe:
       domains: by argument, the values that an integer tensor may hold, such as a list of groups.
       as_stored: the arguments that the kernel wants as they lie in memory, to read only a part of
         them or in their own order. `Spec.read` gives their dense values.
+      ignored: the arguments that the kernel does not get, which then never enter its program.
       host_scalar: converts a scalar that is known on the host, before JAX can narrow it.
       returns_argument: names the argument that is, untouched, the only result.
       torch_checks: those that only torch tensors must pass, such as demands on strides. The
@@ -53,6 +54,7 @@ class Recipe:
     has_gradient: bool = False
     domains: Mapping[str, Domain] = dataclasses.field(default_factory=dict)
     as_stored: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
     host_scalar: Callable[[Any], Any] | None = None
     returns_argument: str | None = None
     torch_checks: Callable[[], None] | None = None

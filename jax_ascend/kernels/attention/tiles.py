@@ -34,7 +34,7 @@ class Problem:
     mask: jax.Array | None
     bias: jax.Array | None
     sink: jax.Array | None
-    scoring: Scoring = jax.tree.static()
+    scoring: Scoring = dataclasses.field(metadata={"static": True})
 
     @property
     def key_heads(self) -> int:
@@ -51,7 +51,7 @@ class Problem:
 
 
 class QueryTile(NamedTuple):
-    """Consecutive queries of one sequence. The `rows` of those past its end lie past the array's."""
+    """Consecutive queries of one sequence. Those past its end have `rows` outside the array."""
 
     sequence: jax.Array
     indices: jax.Array

@@ -1,0 +1,1 @@
+"""Attention. `inference` has the rules that four of its operators share."""
