@@ -27,9 +27,8 @@ from jax_ascend.core.dtypes import E8M0, count_dtype
 from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling import RowSplit
+from jax_ascend.kernels.moe.quantizers import Quantized, quantize_tokens
 from jax_ascend.kernels.moe.routing import NOWHERE, Sorting, places_of, take_rows
-from jax_ascend.kernels.row_blocks import map_rows
-from jax_ascend.numerics.arranging import row_of
 from jax_ascend.ops.moe import init_routing_rules as rules
 from jax_ascend.ops.moe import routing_modes as modes
 from jax_ascend.ops.moe.rules import copied_rows
@@ -137,7 +136,7 @@ class _Routing:
             "expanded_scale": None if self.is_older else scale,
         }
 
-    def _rows(self, arrays: Arguments, positions: jax.Array) -> modes.Quantized:
+    def _rows(self, arrays: Arguments, positions: jax.Array) -> Quantized:
         """The codes and scales at `positions`, with zeros for `NOWHERE`."""
         x, scale, tokens = arrays.x, arrays.scale, positions // max(self.picks, 1)
         if self.mode is None:
@@ -146,19 +145,18 @@ class _Routing:
             return jax.tree.map(lambda rows: take_rows(rows, tokens), per_token)
         specs = [result.spec for result in self.mode.results(len(tokens), x.shape[1])]
         if x.size == 0 or tokens.size == 0:
-            codes, scales = (jnp.zeros(spec.shape, spec.storage_dtype) for spec in specs)
-            return codes, scales
+            no_codes, no_scales = (jnp.zeros(spec.shape, spec.storage_dtype) for spec in specs)
+            return no_codes, no_scales
         experts = take_rows(arrays.expert_idx.reshape(-1), positions) - self.experts.start
-        codes, scales = map_rows(
-            _quantize_token,
+        codes, scales = quantize_tokens(
+            self.mode.quantize,
             RowSplit.balanced(len(tokens), self.soc.vector_cores),
-            tokens[:, None],
+            x,
+            tokens,
             experts,
             where=positions != NOWHERE,
-            tokens=x,
             scale=scale,
             offset=arrays.offset,
-            mode=self.mode,
         )
         if scales is None:
             return codes, None
@@ -173,21 +171,6 @@ class _Routing:
         else:
             counts = sorting.counts if self.count_form == rules.COUNTS else sorting.bounds[1:]
         return counts.astype(result.spec.storage_dtype)
-
-
-def _quantize_token(
-    token: jax.Array,
-    expert: jax.Array,
-    *,
-    tokens: jax.Array,
-    scale: jax.Array | None,
-    offset: jax.Array | None,
-    mode: modes.Mode,
-) -> modes.Quantized:
-    """A `scale` with two axes has a row for each expert, or one for all."""
-    if scale is not None and scale.ndim == 2 and scale.size:
-        scale = row_of(scale, expert)
-    return mode.quantize(row_of(tokens, token.reshape(())), scale, offset)
 
 
 @operator(
@@ -224,10 +207,10 @@ def moe_init_routing_v2(
     and always gives int32 running sums and `row_idx_type` 0.
 
     Args:
-      x: `[N, H]` tokens.
-      expert_idx: int32 `[N, K]`. Pick `j` of token `n` has the position `n * K + j`.
+      x: `[tokens, width]`.
+      expert_idx: int32 `[tokens, picks]`. A pick has the position `token * picks + pick`.
       scale: without quantisation, each token's scales, which are routed with it. In modes 1 and
-        13, float32 factors `[experts or 1, H]` for smoothing. In modes 0 and 7, float32 `[1]`.
+        13, float32 factors `[experts or 1, width]` for smoothing. In modes 0 and 7, float32 `[1]`.
       offset: float32 `[1]`, for mode 0.
       active_num: if positive, the most rows to return.
       expert_capacity: with `drop_pad_mode` 1, the rows of each expert.

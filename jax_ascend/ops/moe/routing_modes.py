@@ -11,13 +11,10 @@ from jax_ascend.core.dtypes import E2M1, E4M3, E5M2, HIFLOAT8
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling.rows import ceil_div
-from jax_ascend.kernels.moe import scalings
-from jax_ascend.kernels.quant.blocks import quantize_row
-from jax_ascend.kernels.quant.dynamic import smoothed
+from jax_ascend.kernels.moe import quantizers, scalings
 from jax_ascend.kernels.quant.mx import BLOCK_SIZE, MxQuantizer
 from jax_ascend.kernels.quant.scaling import PeakScaling, Target
 from jax_ascend.kernels.quant.static import GivenScales
-from jax_ascend.numerics.arranging import padded_to_even
 from jax_ascend.ops.quant.mx_rules import floor_or_ceiling, mx_results
 
 COPY, STATIC_INT8, DYNAMIC_INT8, SCALED_HIFLOAT8, MXFP4, DYNAMIC_INT4 = -1, 0, 1, 7, 9, 13
@@ -27,8 +24,6 @@ _FLOATS = (*_HALVES, "float32")
 _FP8_BLOCK = 128
 _LEAST_PEAK = 1e-4
 _LEAST_PEAK_AS_BFLOAT16 = 0x38D2 << 16
-
-Quantized = tuple[jax.Array, jax.Array | None]  # Codes, and scales if the mode has any.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +38,7 @@ class Mode:
 
     inputs: tuple[str, ...]
     results: Callable[[int, int], tuple[Result, Result]]
-    quantize: Callable[[jax.Array, jax.Array | None, jax.Array | None], Quantized]
+    quantize: quantizers.RowQuantizer
 
 
 def no_scales(rows: int) -> Result:
@@ -53,11 +48,7 @@ def no_scales(rows: int) -> Result:
 def _static(
     dtype: str, inputs: tuple[str, ...], is_scaled: bool = True, is_shifted: bool = False
 ) -> Mode:
-    encode = GivenScales(dtype, divides=False)
-
-    def quantize(row: jax.Array, scale: jax.Array | None, offset: jax.Array | None) -> Quantized:
-        return encode(row, scale if is_scaled else None, offset if is_shifted else None), None
-
+    quantize = quantizers.Static(GivenScales(dtype, divides=False), is_scaled, is_shifted)
     return Mode(
         inputs, lambda rows, width: (Result.codes((rows, width), dtype), no_scales(rows)), quantize
     )
@@ -71,10 +62,7 @@ def _per_row(scaling: PeakScaling, inputs: tuple[str, ...], is_smoothed: bool = 
             codes = Result.codes((rows, width), scaling.target.dtype, scaling.round_mode)
         return codes, Result.scale((rows,))
 
-    def quantize(row: jax.Array, scale: jax.Array | None, _: object) -> Quantized:
-        return scaling.quantize(smoothed(row, scale if is_smoothed else None))[:2]
-
-    return Mode(inputs, results, quantize)
+    return Mode(inputs, results, quantizers.PerRow(scaling, is_smoothed))
 
 
 def _per_block(scaling: PeakScaling, is_paired: bool = False) -> Mode:
@@ -85,11 +73,7 @@ def _per_block(scaling: PeakScaling, is_paired: bool = False) -> Mode:
         codes = Result.codes((rows, width), scaling.target.dtype)
         return codes, dataclasses.replace(scales, covers=covers)
 
-    def quantize(row: jax.Array, *_: object) -> Quantized:
-        codes, scales = quantize_row(row, scaling=scaling, size=_FP8_BLOCK)
-        return codes, padded_to_even(scales) if is_paired else scales
-
-    return Mode(_HALVES, results, quantize)
+    return Mode(_HALVES, results, quantizers.PerBlock(scaling, _FP8_BLOCK, is_paired))
 
 
 def _power_of_two_blocks(dtype: str, least_peak: float = 0) -> Mode:
@@ -119,7 +103,7 @@ def _mxfp8(dtype: str, lower_bound: int = 0) -> Mode:
             scales, Role.SCALE, covers=(1, BLOCK_SIZE)
         )
 
-    return Mode(_HALVES, results, lambda row, *_: quantizer(row))
+    return Mode(_HALVES, results, quantizers.Mx(quantizer))
 
 
 def _mxfp4() -> Mode:
@@ -127,7 +111,7 @@ def _mxfp4() -> Mode:
     return Mode(
         _HALVES,
         lambda rows, width: mx_results((rows, width), E2M1),
-        lambda row, *_: quantizer(row),
+        quantizers.Mx(quantizer),
     )
 
 
