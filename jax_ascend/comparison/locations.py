@@ -8,7 +8,7 @@ import numpy as np
 
 from jax_ascend.calling import Role
 from jax_ascend.comparison.rerun import Expected
-from jax_ascend.core.tiling import DynamicQuantTiling, Tiling
+from jax_ascend.core.tiling import DynamicQuantTiling, Tiling, row_split
 
 # How unlikely it must be that scattered errors, or scattered bad rows, all fall in a region.
 _CHANCE_OF_ELEMENTS = math.log(1e-6)
@@ -49,10 +49,10 @@ def locate(differs: np.ndarray, expected: Expected, tiling: Tiling | None) -> li
         if flat.sum() < differs.sum():  # The spare slots belong to no block.
             return []
         differs = np.moveaxis(flat, -1, blocks.axis)
-    if tiling and differs.size % tiling.split.rows:
+    if tiling and differs.size % row_split(tiling).rows:
         tiling = None  # A scale for the whole tensor is on no one core.
     differs = np.atleast_1d(differs)
-    row_count = tiling.split.rows if tiling else differs.size // differs.shape[-1]
+    row_count = row_split(tiling).rows if tiling else differs.size // differs.shape[-1]
     rows = differs.reshape(row_count, -1)
     axis = blocks.axis if blocks else -1
     lines = np.moveaxis(differs, axis, -1).reshape(-1, differs.shape[axis])
@@ -74,7 +74,7 @@ def locate(differs: np.ndarray, expected: Expected, tiling: Tiling | None) -> li
 def _row_regions(faulty: np.ndarray, tiling: Tiling | None) -> Iterator[_Region]:
     index = np.arange(len(faulty))
     if tiling:
-        split = tiling.split
+        split = row_split(tiling)
         shares = np.array([len(split.rows_of(core)) for core in range(split.cores)])
         owner = np.repeat(np.arange(split.cores), shares)
         rows_after = np.cumsum(shares)[owner] - 1 - index

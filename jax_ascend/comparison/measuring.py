@@ -8,7 +8,7 @@ from jax_ascend.comparison.locations import locate
 from jax_ascend.comparison.reading import Reading
 from jax_ascend.comparison.report import Place, ResultReport
 from jax_ascend.comparison.rerun import Expected, Rerun
-from jax_ascend.core.tiling import Tiling
+from jax_ascend.core.tiling import Tiling, row_split
 
 _DISTANCES = ("sign of zero", "1", "2", "more", "NaN")
 
@@ -68,9 +68,9 @@ def _place(differences: Differences, position: int, steps: float, tiling: Tiling
     digits = 1 if elements.is_packed(dtype) else 2 * codes.itemsize
     expected_bits, actual_bits = (f"0x{code:0{digits}x}" for code in codes.tolist())
     core = None
-    if tiling and differs.size % tiling.split.rows == 0:
-        owns_rows = tiling.vendor_fields()["coreNum"] == tiling.split.cores
-        row = int(position) // (differs.size // tiling.split.rows)
+    if tiling and differs.size % (split := row_split(tiling)).rows == 0:
+        owns_rows = tiling.vendor_fields()["coreNum"] == split.cores
+        row = int(position) // (differs.size // split.rows)
         core = tiling.core_of(row) if owns_rows else None
     index = tuple(map(int, np.unravel_index(position, differs.shape)))
     distance = int(steps) if np.isfinite(steps) else float(steps)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from jax_ascend.calling.planning import Plan
 from jax_ascend.core.errors import UserTypeError, UserValueError
 from jax_ascend.core.soc import resolve_soc
-from jax_ascend.core.tiling import DynamicQuantTiling, RowSplit
+from jax_ascend.core.tiling import DynamicQuantTiling, RowSplit, row_split
 from jax_ascend.plots import canvas
 
 if TYPE_CHECKING:
@@ -34,13 +34,14 @@ def core_split(plan: Plan, *, ax: Axes | None = None) -> Figure:
             f"core_split: this call of {plan.op} on {plan.soc} has no known tiling. Plan one "
             "that has, such as a per-token dynamic_quant on ascend910b or ascend950."
         )
+    split = row_split(tiling)
     figure, (ax,) = canvas.panels(ax, [2.6])
-    if isinstance(tiling, DynamicQuantTiling) and tiling.core_num > tiling.split.cores:
+    if isinstance(tiling, DynamicQuantTiling) and tiling.core_num > split.cores:
         used = tiling.core_num
         _draw_slices(ax, tiling)
     else:
-        used = tiling.split.cores
-        _draw_rows(ax, tiling.split)
+        used = split.cores
+        _draw_rows(ax, split)
     cores = resolve_soc(plan.soc).vector_cores
     if used < cores:
         label = f"idle: {canvas.counted(cores - used, 'core')}"
@@ -48,7 +49,7 @@ def core_split(plan: Plan, *, ax: Axes | None = None) -> Figure:
     ax.set(xlim=(-0.7, cores - 0.3), xlabel="vector core")
     canvas.whole_ticks(ax.xaxis)
     canvas.whole_ticks(ax.yaxis)
-    rows = canvas.counted(tiling.split.rows, "row")
+    rows = canvas.counted(split.rows, "row")
     width = f" of {tiling.row_len}" if isinstance(tiling, DynamicQuantTiling) else ""
     canvas.title(ax, f"{plan.op} on {plan.soc}: {rows}{width}")
     canvas.legend_beside(ax)

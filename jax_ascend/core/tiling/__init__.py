@@ -5,4 +5,10 @@ from jax_ascend.core.tiling.rows import RowSplit
 
 Tiling = RowSplit | DynamicQuantTiling
 
-__all__ = ["DynamicQuantTiling", "RowSplit", "Tiling", "tile_dynamic_quant"]
+
+def row_split(tiling: Tiling) -> RowSplit:
+    """The part of a tiling that gives rows to cores."""
+    return tiling if isinstance(tiling, RowSplit) else tiling.split
+
+
+__all__ = ["DynamicQuantTiling", "RowSplit", "Tiling", "row_split", "tile_dynamic_quant"]

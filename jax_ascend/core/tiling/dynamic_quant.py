@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from jax_ascend.core.errors import UnimplementedError
+from jax_ascend.core.checks import not_implemented
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.tiling.rows import RowSplit, ceil_div
 
@@ -106,8 +106,10 @@ class DynamicQuantTiling:
     def core(self, index: int) -> CoreValues:
         """The values that core `index` derives."""
         if self.arch not in _WITH_KNOWN_CORE_VALUES or self.template == MULTICORE:
-            raise UnimplementedError(
-                "Per-core values are known only for ascend950's full-load and large-shape kernels."
+            not_implemented(
+                None,
+                "`core` for this tiling",
+                "Per-core values are known only for ascend950's full-load and large-shape kernels",
             )
         rows, width = self.split.rows_of(index), self.row_len
         is_head = index < self.head_core_num

@@ -56,11 +56,6 @@ class RowSplit:
             return row // self.head_rows
         return self.head_cores + (row - on_heads) // self.tail_rows
 
-    @property
-    def split(self) -> "RowSplit":
-        """Every tiling has a `split`, and this one is nothing more."""
-        return self
-
     def vendor_fields(self) -> dict[str, int]:
         return {
             "coreNum": self.cores,
