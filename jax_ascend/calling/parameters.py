@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import operator
+import struct
 import types
 import typing
 from collections.abc import Callable, Sequence
@@ -22,7 +23,7 @@ from jax_ascend.core.tensor import Tensor, unwrapped
 
 _ARRAYS = (jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct)
 _PYTHON_SCALARS = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
-_PLAIN_STATICS = frozenset({bool, int, float, str, type(None)})
+_PLAIN_STATICS = frozenset({bool, int, str, type(None)})
 
 
 class Arguments(types.SimpleNamespace):
@@ -184,10 +185,14 @@ def _scalar_key(value: Any) -> Any:
 
 
 def _static_key(value: Any) -> Any:
-    """Keeps apart values that Python calls equal, such as 1, 1.0 and True."""
+    """Keeps apart values that Python calls equal, such as 1, 1.0 and True, or 0.0 and -0.0."""
     kind = type(value)
     if kind in _PLAIN_STATICS:
         return kind, value
+    if isinstance(value, float):
+        return kind, struct.pack("d", value)
+    if isinstance(value, np.generic):
+        return kind, value.tobytes()
     if isinstance(value, list | tuple):
         return tuple(map(_static_key, value))
     if isinstance(value, np.ndarray | jax.Array):

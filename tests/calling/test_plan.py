@@ -71,6 +71,14 @@ def test_a_second_call_with_the_same_signature_traces_nothing(monkeypatch):
         ja.addcdiv(x[:1], x, x, 0.5)
 
 
+@pytest.mark.parametrize("number", [float, np.float32, np.float64, jnp.bfloat16, np.array])
+def test_zeros_of_either_sign_are_two_signatures(number):
+    def weights(factor):
+        return ja.moe_gating_top_k(np.ones((1, 4), F32), 1, routed_scaling_factor=number(factor))[0]
+
+    assert [np.signbit(weights(factor)).item() for factor in (0.0, -0.0)] == [False, True]
+
+
 def test_only_operators_can_be_planned():
     with pytest.raises(TypeError, match="one of jax_ascend's operators"):
         ja.plan(jax.numpy.exp, normal(2))
