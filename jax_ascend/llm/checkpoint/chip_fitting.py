@@ -4,10 +4,10 @@ import dataclasses
 from typing import NoReturn
 
 import jax_ascend as ja
+from jax_ascend.core.checks import not_implemented
 from jax_ascend.core.errors import (
     CallError,
     UnfitSchemeError,
-    UnimplementedError,
     UserError,
     UserValueError,
 )
@@ -63,14 +63,16 @@ def refuse_unreadable(plan: StoragePlan) -> None:
                 or (key == ROUTER and layout.scheme.quantises)
                 or (projection.experts and layout.group_size)
             ):
-                raise UnimplementedError(
-                    f"{name} is stored as {layout}, which is not supported. Use a checkpoint "
-                    "with another label for it, or the float model."
+                not_implemented(
+                    None,
+                    f"{name} is stored as {layout}, which",
+                    "Use a checkpoint with another label for it, or the float model",
                 )
             if projection.experts and layout != first_expert:
-                raise UnimplementedError(
-                    f"{name} is stored as {layout}, and its gate_proj as {first_expert}, which is "
-                    "not supported. Quantise an expert's three layers alike."
+                not_implemented(
+                    None,
+                    f"{name} is stored as {layout}, and its gate_proj as {first_expert}, which",
+                    "Quantise an expert's three layers alike",
                 )
 
 

@@ -6,7 +6,8 @@ import os
 import warnings
 from collections.abc import Sequence
 
-from jax_ascend.core.errors import UnimplementedError, UserValueError
+from jax_ascend.core.checks import not_implemented
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.llm.checkpoint import chip_fitting, layouts
 from jax_ascend.llm.checkpoint.contents import Checkpoint
 from jax_ascend.llm.checkpoint.labels import Labels, read_labels
@@ -86,9 +87,10 @@ class Loader:
         head = labels.layout_of(HEAD) or layouts.FLOAT
         if labels.extras or head != layouts.FLOAT:
             feature = f"`{labels.extras[0]}`" if labels.extras else f"{HEAD} stored as {head}"
-            raise UnimplementedError(
-                f"{checkpoint.name} has {feature}, which is not supported. Use a checkpoint that "
-                "quantises only the linear layers within the decoder."
+            not_implemented(
+                None,
+                f"{checkpoint.name} has {feature}, which",
+                "Use a checkpoint that quantises only the linear layers within the decoder",
             )
         labelled = StoragePlan.of_labels(checkpoint.config, checkpoint.dtype, labels)
         chip_fitting.refuse_unreadable(labelled)

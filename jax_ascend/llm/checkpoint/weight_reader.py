@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_ascend.core.errors import UnimplementedError
+from jax_ascend.core.checks import not_implemented
 from jax_ascend.llm.checkpoint import layouts
 from jax_ascend.llm.checkpoint.contents import Checkpoint
 from jax_ascend.llm.checkpoint.layouts import Layout
@@ -161,9 +161,11 @@ class _Reader:
     def _tensors(self, name: str, part: Part) -> dict[str, np.ndarray]:
         for offset in (f"{name}.{suffix}" for suffix in layouts.OFFSETS):
             if offset in self.checkpoint.tensors and self.checkpoint.read(offset).any():
-                raise UnimplementedError(
-                    f"{offset} in {self.checkpoint.name} is not zero, and asymmetric quantisation "
-                    "is not supported there. Quantise the model symmetrically."
+                not_implemented(
+                    None,
+                    f"{offset} in {self.checkpoint.name} is not zero, "
+                    "and asymmetric quantisation there",
+                    "Quantise the model symmetrically",
                 )
         stored = {suffix: self.checkpoint.read(f"{name}.{suffix}") for suffix in part.tensors(1, 1)}
         return part.layout.checked(name, stored)

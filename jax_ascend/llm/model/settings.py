@@ -6,7 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from jax_ascend.core.errors import UnimplementedError, UserValueError
+from jax_ascend.core.checks import not_implemented
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.llm.model import limits
 
 
@@ -73,9 +74,10 @@ class Settings:
     def require_supported(self, key: str, *supported: Any) -> None:
         """Refuses a model that uses another value. An absent key has the first."""
         if (value := self.get(key, supported[0])) not in supported:
-            raise UnimplementedError(
-                f"`{key}` in {self.file} is {_shown(value)}, which is not supported. Use a model "
-                f"whose `{key}` is {' or '.join(map(_shown, supported))}."
+            not_implemented(
+                None,
+                f"`{key}` in {self.file} is {_shown(value)}, which",
+                f"Use a model whose `{key}` is {' or '.join(map(_shown, supported))}",
             )
 
     def refuse(self, key: str, wanted: str) -> NoReturn:

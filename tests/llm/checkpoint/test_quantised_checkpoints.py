@@ -147,19 +147,19 @@ def test_older_generations_and_shards(description, has_index, static, tmp_path):
 @pytest.mark.parametrize(
     ("labels", "tensors", "message"),
     [
-        ({f"{K_PROJ}.weight": "NF4"}, {}, "k_proj is stored as NF4, which is not supported"),
+        ({f"{K_PROJ}.weight": "NF4"}, {}, "k_proj is stored as NF4, which is not implemented"),
         ({f"{K_PROJ}.weight": ...}, {}, "no label for .*k_proj.weight"),
         ({f"{K_PROJ}.weight": "FLOAT"}, {}, "is int8, which does not fit its label FLOAT"),
         ({f"{K_PROJ}.weight": "W8A8_DYNAMIC"}, {}, "lacks the tensor .*k_proj.weight_scale"),
         ({"lm_head.weight": "W8A8"}, {}, "lm_head stored as W8A8"),
-        ({"fa_quant_type": "FAQuant"}, {}, "`fa_quant_type`, which is not supported"),
+        ({"fa_quant_type": "FAQuant"}, {}, "`fa_quant_type`, which is not implemented"),
         ({}, {"heads_rotation": np.eye(4, dtype="f4")}, "no place for the tensor .*heads_rotation"),
         ({}, {"weight_offset": np.ones((32, 1), "f4")}, "weight_offset .* is not zero"),
         ({}, {"quant_bias": np.ones(32, "f4")}, "quant_bias .* must be int32"),
         (
             {f"{K_PROJ}.weight": "W8A16", "group_size": 32},
             {"weight_scale": np.ones((32, 2), "f4")},
-            "W8A16 in groups of 32, which is not supported",
+            "W8A16 in groups of 32, which is not implemented",
         ),
     ],
 )

@@ -6,7 +6,8 @@ Each is a module with transformers' `CLASS` name and `DEFAULTS`, the `SERVER`'s 
 
 from types import ModuleType
 
-from jax_ascend.core.errors import UnimplementedError, UserValueError
+from jax_ascend.core.checks import not_implemented
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.llm.model import limits
 from jax_ascend.llm.model.architectures import deepseek_v3, llama, qwen2, qwen3, qwen3_moe
 from jax_ascend.llm.model.architectures.common import ServerTraits
@@ -56,8 +57,8 @@ def _module_of(settings: Settings) -> ModuleType:
     module = _BY_MODEL_TYPE.get(model_type)
     if module is None or (classes and module.CLASS not in classes):
         supported = ", ".join(known.CLASS for known in _BY_MODEL_TYPE.values())
-        raise UnimplementedError(
-            f"The architecture {', '.join(classes) or 'unnamed'} (`model_type` {model_type!r}) in "
-            f"{settings.file} is not supported. Use a checkpoint of {supported}."
+        named = f"{', '.join(classes) or 'unnamed'} (`model_type` {model_type!r})"
+        not_implemented(
+            None, f"The architecture {named} in {settings.file}", f"Use a checkpoint of {supported}"
         )
     return module
