@@ -13,7 +13,6 @@ return. Every function works under `jit`, with the dtype and the other options s
 """
 
 from collections.abc import Collection
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +34,7 @@ __all__ = ["decode", "encode", "flatten_scales", "pack", "pair_scales", "unpack"
 _NARROW = [name for name, codec in CODECS.items() if codec.bits <= 8]
 
 
-def encode(x: Operand[Any], dtype: DTypeLike, *, round_mode: str | None = None) -> jax.Array:
+def encode(x: Operand[object], dtype: DTypeLike, *, round_mode: str | None = None) -> jax.Array:
     """The codes of float16, bfloat16 or float32 values, as Ascend's saturating cast gives them.
 
     Overflow and infinity give the largest finite value, and NaN gives code 0. The exception is
@@ -54,7 +53,7 @@ def encode(x: Operand[Any], dtype: DTypeLike, *, round_mode: str | None = None) 
     return _encode(values, name, round_mode or modes[0])
 
 
-def decode(codes: Operand[Any], dtype: DTypeLike) -> jax.Array:
+def decode(codes: Operand[object], dtype: DTypeLike) -> jax.Array:
     """The float32 values of codes, one per element. `unpack` packed storage first."""
     name = _narrow_type("decode", dtype)
     if isinstance(codes, Tensor) and DTYPES[name].per_word > 1 and str(codes.dtype) == name:
@@ -62,7 +61,7 @@ def decode(codes: Operand[Any], dtype: DTypeLike) -> jax.Array:
     return _decode(_codes("decode", codes, name), name)
 
 
-def pack(codes: Operand[Any], dtype: DTypeLike) -> jax.Array:
+def pack(codes: Operand[object], dtype: DTypeLike) -> jax.Array:
     """torch_npu's storage of codes.
 
     Along the last axis, FP4 goes two to a uint8 and int4 eight to an int32, first element lowest.
@@ -77,7 +76,7 @@ def pack(codes: Operand[Any], dtype: DTypeLike) -> jax.Array:
     return _pack(array, name)
 
 
-def unpack(storage: Operand[Any], dtype: DTypeLike = None) -> jax.Array:
+def unpack(storage: Operand[object], dtype: DTypeLike = None) -> jax.Array:
     """The codes in torch_npu's storage. A `Tensor` knows its `dtype`."""
     if dtype is None and isinstance(storage, Tensor):
         dtype = storage.dtype
@@ -91,7 +90,7 @@ def unpack(storage: Operand[Any], dtype: DTypeLike = None) -> jax.Array:
     return _unpack(array, name)
 
 
-def pair_scales(flat: Operand[Any], axis: int = -1) -> jax.Array:
+def pair_scales(flat: Operand[object], axis: int = -1) -> jax.Array:
     """MX scales, one per block along `axis`, in the paired layout that operators use.
 
     >>> import numpy as np
@@ -102,7 +101,9 @@ def pair_scales(flat: Operand[Any], axis: int = -1) -> jax.Array:
     return mx_scales.pair_scales(codes, np.lib.array_utils.normalize_axis_index(axis, codes.ndim))
 
 
-def flatten_scales(paired: Operand[Any], axis: int = -1, *, blocks: int | None = None) -> jax.Array:
+def flatten_scales(
+    paired: Operand[object], axis: int = -1, *, blocks: int | None = None
+) -> jax.Array:
     """Undoes `pair_scales`. `axis` is that of the elements. `blocks` drops the spare slot."""
     codes = _scale_codes("flatten_scales", "paired", paired)
     if codes.ndim < 2 or codes.shape[-1] != 2:
@@ -156,7 +157,7 @@ def _narrow_type(function: str, dtype: DTypeLike) -> str:
     return name
 
 
-def _codes(function: str, codes: Operand[Any], name: str) -> jax.Array:
+def _codes(function: str, codes: Operand[object], name: str) -> jax.Array:
     own = [name] if CODECS[name].bits == 8 else []
     array = _array(function, "codes", codes, ["uint8", "int8", *own])
     if not own and not isinstance(array, jax.core.Tracer) and array.size:
@@ -170,11 +171,13 @@ def _codes(function: str, codes: Operand[Any], name: str) -> jax.Array:
     return array
 
 
-def _scale_codes(function: str, argument: str, scales: Operand[Any]) -> jax.Array:
+def _scale_codes(function: str, argument: str, scales: Operand[object]) -> jax.Array:
     return jnp.asarray(_array(function, argument, scales, ("uint8", E8M0))).view(jnp.uint8)
 
 
-def _array(function: str, argument: str, value: Operand[Any], dtypes: Collection[str]) -> jax.Array:
+def _array(
+    function: str, argument: str, value: Operand[object], dtypes: Collection[str]
+) -> jax.Array:
     """Checks the dtype before `jit` can narrow it."""
     array = value.dense() if isinstance(value, Tensor) else unwrapped(value)
     is_array = isinstance(array, jax.Array | np.ndarray | np.generic)

@@ -3,6 +3,7 @@
 from jax_ascend.nn.contraction import dot_general
 from jax_ascend.nn.dense import linear
 from jax_ascend.nn.experts import moe
+from jax_ascend.nn.methods import Weights
 from jax_ascend.nn.preparing import prepare
 from jax_ascend.nn.quantized import Quantized
 from jax_ascend.nn.quantizers import fake_quantize, quantize
@@ -15,6 +16,7 @@ __all__ = [
     "Router",
     "Routing",
     "Scheme",
+    "Weights",
     "dot_general",
     "fake_quantize",
     "linear",

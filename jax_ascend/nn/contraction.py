@@ -2,15 +2,15 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import DTypeLike
 
 from jax_ascend.core.errors import UserValueError
 from jax_ascend.nn.dense import linear
-from jax_ascend.nn.operands import choose_soc, float_array
+from jax_ascend.nn.operands import ArrayOrWrapper, choose_soc, float_array
 from jax_ascend.nn.schemes import Scheme, find_scheme
 
 
@@ -23,13 +23,13 @@ class DotGeneral:
 
     def __call__(
         self,
-        lhs: Any,
-        rhs: Any,
+        lhs: ArrayOrWrapper,
+        rhs: ArrayOrWrapper,
         dimension_numbers: lax.DotDimensionNumbers,
         precision: lax.PrecisionLike = None,
-        preferred_element_type: Any = None,
+        preferred_element_type: DTypeLike | None = None,
         *,
-        out_sharding: Any = None,
+        out_sharding: jax.NamedSharding | jax.P | None = None,
     ) -> jax.Array:
         x, w = float_array("dot_general", "lhs", lhs), float_array("dot_general", "rhs", rhs)
         (x_axes, w_axes), batch_axes = dimension_numbers

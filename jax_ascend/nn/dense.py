@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.nn.fitting import fit
 from jax_ascend.nn.methods import Weights
 from jax_ascend.nn.operands import (
+    ArrayOrWrapper,
     as_rows,
     choose_soc,
     float_array,
@@ -21,17 +21,25 @@ from jax_ascend.nn.operands import (
     rounded,
     with_leading_axes,
 )
-from jax_ascend.nn.preparing import as_weights, describe_weights, scheme_for
+from jax_ascend.nn.preparing import (
+    AnyWeights,
+    WeightsLike,
+    as_weights,
+    describe_weights,
+    scheme_for,
+)
 from jax_ascend.nn.quantized import Quantized
 from jax_ascend.nn.schemes import Scheme
 
+_Operands = tuple[jax.Array, AnyWeights, jax.Array | None]  # `x`, `w` and `bias`.
+
 
 def linear(
-    x: Any,
-    w: Any,
+    x: ArrayOrWrapper,
+    w: WeightsLike,
     scheme: str | Scheme | None = None,
     *,
-    bias: Any = None,
+    bias: ArrayOrWrapper | None = None,
     soc: str | None = None,
 ) -> jax.Array:
     """`x @ w + bias`, by the operator calls that a serving stack makes for a scheme.
@@ -44,10 +52,11 @@ def linear(
     dequantised operands.
 
     Args:
-      x: `[..., K]`.
-      w: `[K, N]`: floats, the result of `prepare`, or that of `quantize` along axis 0.
+      x: `[..., inputs]`.
+      w: `[inputs, outputs]`: floats, the result of `prepare`, or that of `quantize` along axis 0.
+        An `nnx.Param` may hold any of them.
       scheme: a name in `SCHEMES`, or a `Scheme`. Prepared weights know theirs.
-      bias: `[N]`.
+      bias: `[outputs]`.
       soc: the chip. One that lacks the scheme raises `AclnnError`.
 
     >>> x, w = jnp.array([[1.0, 127.0]]), jnp.array([[127.0], [0.6]])
@@ -72,7 +81,9 @@ def linear(
 
 
 @jax.jit(static_argnums=(0, 1))
-def _linear(scheme: Scheme, soc: str, x: jax.Array, w: Any, bias: jax.Array | None) -> jax.Array:
+def _linear(
+    scheme: Scheme, soc: str, x: jax.Array, w: AnyWeights, bias: jax.Array | None
+) -> jax.Array:
     fitted = fit(dataclasses.replace(scheme, fuse_norm=False), soc)
     rows = as_rows(x)
     (y,) = call_with_auto_axes(
@@ -84,13 +95,15 @@ def _linear(scheme: Scheme, soc: str, x: jax.Array, w: Any, bias: jax.Array | No
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _straight_through(scheme: Scheme, soc: str, x: jax.Array, w: Any, bias: Any) -> jax.Array:
+def _straight_through(
+    scheme: Scheme, soc: str, x: jax.Array, w: AnyWeights, bias: jax.Array | None
+) -> jax.Array:
     return _forward(scheme, soc, x, w, bias)[0]
 
 
 def _forward(
-    scheme: Scheme, soc: str, x: jax.Array, w: Any, bias: jax.Array | None
-) -> tuple[jax.Array, Any, Weights]:
+    scheme: Scheme, soc: str, x: jax.Array, w: AnyWeights, bias: jax.Array | None
+) -> tuple[jax.Array, jax.Array | Quantized, Weights]:
     """The result, and the two operands of the product."""
     with ja.use_soc(soc):
         # The chip that weights were prepared under may have taken the bias in another way.
@@ -102,7 +115,7 @@ def _forward(
 
 @functools.partial(_straight_through.defjvp, symbolic_zeros=True)
 def _tangent(
-    scheme: Scheme, soc: str, primals: tuple[Any, ...], tangents: tuple[Any, ...]
+    scheme: Scheme, soc: str, primals: _Operands, tangents: _Operands
 ) -> tuple[jax.Array, jax.Array]:
     (x, w, bias), (dx, dw, dbias) = primals, tangents
     y, inputs, weights = _forward(scheme, soc, x, w, bias)
@@ -110,17 +123,17 @@ def _tangent(
     if _varies(dx):
         dy += dx.astype(jnp.float32) @ weights.dequantize()[:width]
     if _varies(dw):
-        if isinstance(w, Weights | Quantized):
+        if isinstance(dw, Weights | Quantized):
             raise UserTypeError(
                 "linear: `w` is already quantised, so it has no gradient. Pass the float weights "
                 "to train them, or wrap `w` in `jax.lax.stop_gradient`."
             )
         values = inputs.dequantize() if isinstance(inputs, Quantized) else inputs
         dy += values[:, :width].astype(jnp.float32) @ dw.astype(jnp.float32)
-    if _varies(dbias):
+    if dbias is not None and _varies(dbias):
         dy += dbias.astype(jnp.float32)[None]
     return y, dy.astype(y.dtype)
 
 
-def _varies(tangent: Any) -> bool:
+def _varies(tangent: object) -> bool:
     return any(type(leaf) is not SymbolicZero for leaf in jax.tree.leaves(tangent))

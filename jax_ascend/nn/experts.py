@@ -1,7 +1,6 @@
 """`moe`: send tokens to their experts, run each expert's MLP, and add up the results."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from jax_ascend.core.errors import UserTypeError, UserValueError
 from jax_ascend.nn.fitting import lacking, settled, trace_layer
 from jax_ascend.nn.methods import Weights, method_of
 from jax_ascend.nn.operands import (
+    ArrayOrWrapper,
     as_rows,
     choose_soc,
     compiled_without_gradient,
@@ -20,30 +20,36 @@ from jax_ascend.nn.operands import (
     rounded,
     with_leading_axes,
 )
-from jax_ascend.nn.preparing import as_weights, describe_weights, scheme_for
+from jax_ascend.nn.preparing import (
+    AnyWeights,
+    WeightsLike,
+    as_weights,
+    describe_weights,
+    scheme_for,
+)
 from jax_ascend.nn.routing import Routing
 from jax_ascend.nn.schemes import Scheme
 
 
 def moe(
-    x: Any,
+    x: ArrayOrWrapper,
     routing: Routing,
-    gate_up: Any,
-    down: Any,
+    gate_up: WeightsLike,
+    down: WeightsLike,
     scheme: str | Scheme | None = None,
     *,
     soc: str | None = None,
 ) -> jax.Array:
     """The weighted sum of each token's experts, by the calls that a serving stack makes.
 
-    Expert e computes `swiglu(x @ gate_up[e]) @ down[e]`. Types are as in `linear`. The routing is
-    data, so a new one compiles nothing. There is no gradient.
+    Each expert computes `swiglu(x @ gate_up[expert]) @ down[expert]`. Types are as in `linear`. The
+    routing is data, so a new one compiles nothing. There is no gradient.
 
     Args:
-      x: `[..., H]`.
+      x: `[..., width]`.
       routing: the result of `route`, or any weights and expert numbers `[..., top_k]`.
-      gate_up: `[E, H, 2 * J]`, with the gate's columns first. Floats, or prepared.
-      down: `[E, J, H]`, likewise.
+      gate_up: `[experts, width, 2 * inner]`, with the gate's columns first. Floats, or prepared.
+      down: `[experts, inner, width]`, likewise.
       scheme: a name in `SCHEMES`, or a `Scheme`. Prepared weights know theirs.
       soc: the chip. One that lacks the scheme raises `AclnnError`.
     """
@@ -92,14 +98,14 @@ def fit_experts(scheme: Scheme, soc: str) -> Scheme:
 
 @compiled_without_gradient("nn.moe", static=2)
 def _moe(
-    scheme: Scheme, soc: str, x: jax.Array, routing: Routing, gate_up: Any, down: Any
+    scheme: Scheme, soc: str, x: jax.Array, routing: Routing, gate_up: AnyWeights, down: AnyWeights
 ) -> jax.Array:
     rows, routing = jax.tree.map(as_rows, (x, routing))
     gate_up, down = as_weights(scheme, gate_up), as_weights(scheme, down)
     if gate_up.padding or down.padding:
         raise UserValueError(
             f"moe: `down` has shape {list(down.shape)}, but {scheme.name} packs its weights, so "
-            "8 must divide J and H. Pad them."
+            "8 must divide its last two axes. Pad them."
         )
     try:
         with ja.use_soc(soc):
@@ -119,7 +125,7 @@ def _trace(scheme: Scheme, soc: str) -> None:
     trace_layer(layer, scheme, soc)
 
 
-def _checked_routing(x: jax.Array, weights: Any, experts: Any) -> Routing:
+def _checked_routing(x: jax.Array, weights: ArrayOrWrapper, experts: object) -> Routing:
     weights = float_array("moe", "routing.weights", weights)
     if not isinstance(experts, jax.Array | np.ndarray) or experts.dtype != np.int32:
         given = getattr(experts, "dtype", type(experts).__name__)
@@ -135,10 +141,11 @@ def _checked_routing(x: jax.Array, weights: Any, experts: Any) -> Routing:
     return Routing(weights, jnp.asarray(experts))
 
 
-def _check_shapes(x: jax.Array, gate_up: Any, down: Any) -> None:
+def _check_shapes(x: jax.Array, gate_up: AnyWeights, down: AnyWeights) -> None:
     count, inner, width = down.shape if len(down.shape) == 3 else (0, 0, -1)
     if x.shape[-1:] != (width,) or gate_up.shape != (count, width, 2 * inner):
         raise UserValueError(
             f"moe: `x`, `gate_up` and `down` have shapes {list(x.shape)}, {list(gate_up.shape)} "
-            f"and {list(down.shape)}, but must be [..., H], [E, H, 2 * J] and [E, J, H]."
+            f"and {list(down.shape)}, but must be [..., width], [experts, width, 2 * inner] and "
+            "[experts, inner, width]."
         )

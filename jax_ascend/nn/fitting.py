@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 
@@ -71,7 +70,7 @@ def lacking(scheme: Scheme, soc: str, trace: Trace, purpose: str = "") -> Iterat
         raise refusal from error
 
 
-def trace_layer(layer: Callable[[jax.Array], Any], scheme: Scheme, soc: str) -> None:
+def trace_layer(layer: Callable[[jax.Array], object], scheme: Scheme, soc: str) -> None:
     """Traces a function of one square matrix."""
     square = jax.ShapeDtypeStruct((_ANY_WIDTH, _ANY_WIDTH), scheme.dtype)
     with ja.use_soc(soc), shapes_only(True):

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import ParamSpec, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jax.sharding import PartitionSpec as P
 from jax.typing import DTypeLike
 
 import jax_ascend as ja
+from jax_ascend.calling.annotations import SupportsJaxArray
 from jax_ascend.calling.gradients import without_gradient
 from jax_ascend.core.checks import Shape
 from jax_ascend.core.errors import UserTypeError
@@ -20,7 +21,11 @@ from jax_ascend.core.spec import native_order
 from jax_ascend.core.tensor import unwrapped
 from jax_ascend.numerics import exact
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Parameters = ParamSpec("Parameters")
+Function = TypeVar("Function", bound=Callable[..., object])
+
+# What callers may pass for an array. A wrapper is such as Flax's `nnx.Param`.
+ArrayOrWrapper = jax.Array | np.ndarray | SupportsJaxArray
 
 HALF_FLOATS = ("bfloat16", "float16")
 
@@ -39,19 +44,19 @@ def half_float(soc: str) -> str:
     return "bfloat16" if resolve_soc(soc).has_bfloat16 else "float16"
 
 
-def float_array(function: str, name: str, value: Any) -> jax.Array:
+def float_array(function: str, name: str, value: ArrayOrWrapper) -> jax.Array:
     """Checks the dtype before `jit` can narrow it."""
     if isinstance(value, ja.Tensor):
         raise UserTypeError(f"{function}: `{name}` is a Tensor. Pass `{name}.dense()`, and `soc=`.")
-    value = unwrapped(value)
-    is_array = isinstance(value, jax.Array | np.ndarray)
-    given = value.dtype.name if is_array else type(value).__name__
+    array = unwrapped(value)
+    is_array = isinstance(array, jax.Array | np.ndarray)
+    given = array.dtype.name if is_array else type(array).__name__
     if not is_array or given not in (*HALF_FLOATS, "float32"):
         raise UserTypeError(
             f"{function}: `{name}` must be an array of bfloat16, float16 or float32, but is "
             f"{given}. Convert it with `jnp.asarray({name}, jnp.float32)`."
         )
-    return native_order(value)
+    return native_order(array)
 
 
 def rounded(x: jax.Array, dtype: DTypeLike | None) -> jax.Array:
@@ -80,7 +85,9 @@ def with_leading_axes(rows: jax.Array, x: jax.Array) -> jax.Array:
     return _reshaped(rows, (*x.shape[:-1], rows.shape[-1]), spec)
 
 
-def _reshaped(x: jax.Array, shape: Shape, spec: tuple[Any, ...]) -> jax.Array:
+def _reshaped(
+    x: jax.Array, shape: Shape, spec: tuple[str | tuple[str, ...] | None, ...]
+) -> jax.Array:
     """Under Explicit mesh axes, JAX asks where the pieces of a reshaped array should go."""
     sharding = jax.typeof(x).sharding
     is_split = any(sharding.spec)
@@ -92,7 +99,7 @@ def compiled_without_gradient(name: str, static: int = 0) -> Callable[[Function]
 
     def decorate(function: Function) -> Function:
         @functools.wraps(function)
-        def guarded(*arguments: Any) -> Any:
+        def guarded(*arguments: object) -> object:
             body = functools.partial(function, *arguments[:static])
             return without_gradient(name, lambda arrays: body(*arrays))(arguments[static:])
 
@@ -101,7 +108,9 @@ def compiled_without_gradient(name: str, static: int = 0) -> Callable[[Function]
     return decorate
 
 
-def accepts(check: Callable[..., Any], *args: Any, **kwargs: Any) -> bool:
+def accepts(
+    check: Callable[Parameters, object], *args: Parameters.args, **kwargs: Parameters.kwargs
+) -> bool:
     """Whether the chip takes the calls that `check` plans or traces."""
     try:
         check(*args, **kwargs)

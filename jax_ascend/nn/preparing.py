@@ -2,17 +2,18 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jax_ascend.core.dtypes import DTYPES
 from jax_ascend.core.errors import UserValueError
+from jax_ascend.core.tensor import unwrapped
 from jax_ascend.nn.fitting import settled
 from jax_ascend.nn.methods import Weights, method_of
 from jax_ascend.nn.operands import (
     HALF_FLOATS,
+    ArrayOrWrapper,
     choose_soc,
     compiled_without_gradient,
     float_array,
@@ -23,15 +24,23 @@ from jax_ascend.nn.schemes import SCHEMES, Scheme, find_scheme
 
 _PACKED_MULTIPLE = 8  # Every product of 4-bit weights takes a K that this divides.
 
+# The three kinds of weights that a layer takes.
+AnyWeights = jax.Array | Weights | Quantized
+WeightsLike = ArrayOrWrapper | Weights | Quantized
+
 
 def prepare(
-    w: Any, scheme: str | Scheme, *, calibration: Any = None, soc: str | None = None
+    w: ArrayOrWrapper | Quantized,
+    scheme: str | Scheme,
+    *,
+    calibration: ArrayOrWrapper | None = None,
+    soc: str | None = None,
 ) -> Weights:
     """Quantises weights once, and lays them out for `linear` or `moe`.
 
     Args:
-      w: `[..., K, N]`: floats, or the result of `quantize` along K. Leading axes are layers to
-        `scan` over, or experts.
+      w: `[..., inputs, outputs]`: floats, or the result of `quantize` along the inputs. Leading
+        axes are layers to `scan` over, or experts.
       scheme: a name in `SCHEMES`, or a `Scheme`. Unless it has a `dtype`, the layer will work in
         that of `w`; for float32 that means bfloat16, or float16 on a chip without.
       calibration: for a static scheme, typical inputs.
@@ -40,24 +49,31 @@ def prepare(
     >>> prepare(jnp.ones((64, 16)), "mxfp4")
     Weights([64, 16] for mxfp4, 544 bytes)
     """
-    w = describe_weights("prepare", "w", w)
-    if len(w.shape) < 2:
-        raise UserValueError(f"prepare: `w` has shape {list(w.shape)}, but must be [..., K, N].")
-    chosen = settled(scheme_for("prepare", scheme, getattr(w, "dtype", None), w), choose_soc(soc))
+    given = describe_weights("prepare", "w", w)
+    if len(given.shape) < 2:
+        raise UserValueError(
+            f"prepare: `w` has shape {list(given.shape)}, but must be [..., K, N]."
+        )
+    dtype = given.weight.dtype if isinstance(given, Weights) else given.dtype
+    chosen = settled(scheme_for("prepare", scheme, dtype, given), choose_soc(soc))
     if calibration is not None:
         calibration = float_array("prepare", "calibration", calibration)
         if not chosen.static:
             raise UserValueError(
                 f"prepare: `calibration` is given, but {chosen.name} is not static. Leave it out."
             )
-    return as_weights(chosen, w, calibration)
+    return as_weights(chosen, given, calibration)
 
 
-def describe_weights(function: str, name: str, w: Any) -> jax.Array | Weights | Quantized:
-    return w if isinstance(w, Weights | Quantized) else float_array(function, name, w)
+def describe_weights(function: str, name: str, w: WeightsLike) -> AnyWeights:
+    """A wrapper such as `nnx.Param` may hold quantised weights as well as floats."""
+    held = unwrapped(w)
+    return held if isinstance(held, Weights | Quantized) else float_array(function, name, held)
 
 
-def scheme_for(function: str, scheme: str | Scheme | None, dtype: Any, w: Any) -> Scheme:
+def scheme_for(
+    function: str, scheme: str | Scheme | None, dtype: jnp.dtype, w: AnyWeights
+) -> Scheme:
     """The scheme that `w` was prepared for, or else the one given, in `dtype` if it has none."""
     if isinstance(w, Weights):
         given = w.scheme if scheme is None else find_scheme(scheme)
@@ -88,7 +104,7 @@ def _working_in(scheme: Scheme, dtype: jnp.dtype) -> Scheme:
 
 
 @compiled_without_gradient("nn.prepare", static=1)
-def as_weights(scheme: Scheme, w: Any, calibration: jax.Array | None = None) -> Weights:
+def as_weights(scheme: Scheme, w: AnyWeights, calibration: jax.Array | None = None) -> Weights:
     """Takes a settled scheme, and any of the three kinds of weights."""
     if isinstance(w, Weights):
         return w

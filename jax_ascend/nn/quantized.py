@@ -2,7 +2,7 @@
 
 import dataclasses
 import types
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -42,7 +42,7 @@ FORMATS = {
 }
 
 
-def stored_bytes(tree: Any) -> int:
+def stored_bytes(tree: object) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 

@@ -3,11 +3,11 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 import jax_ascend as ja
 from jax_ascend.calling.parameters import require_static
@@ -15,6 +15,7 @@ from jax_ascend.core.dtypes import DTYPES, HIFLOAT8
 from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.sharding import call_with_auto_axes
 from jax_ascend.nn.operands import (
+    ArrayOrWrapper,
     accepts,
     choose_soc,
     compiled_without_gradient,
@@ -61,7 +62,7 @@ class Quantizer:
         padding = -x.shape[axis] % DTYPES[self.element].per_word
         return dataclasses.replace(self(padded(x, padding, axis)), _padding=padding)
 
-    def holding(self, codes: jax.Array, scale: jax.Array, dtype: Any) -> Quantized:
+    def holding(self, codes: jax.Array, scale: jax.Array, dtype: DTypeLike | None) -> Quantized:
         """Codes and scales that are laid out as this quantiser's are."""
         name = format_name(self.element, self.mx)
         return Quantized(codes, scale, name, jnp.dtype(dtype), self.axis, self.elements_per_scale)
@@ -112,7 +113,9 @@ class Quantizer:
 
         return call_with_auto_axes(quantize_blocks, [x], shapes)
 
-    def _call(self, op: Callable[..., Any], x: jax.Array, **options: Any) -> Any:
+    def _call(
+        self, op: Callable[..., tuple[jax.Array, jax.Array]], x: jax.Array, **options: object
+    ) -> tuple[jax.Array, jax.Array]:
         options |= {"dst_type": self.element, "dst_type_max": self.dst_type_max, "soc": self.soc}
         if x.dtype == jnp.float32 and not accepts(ja.plan, op, x, **options):
             x = rounded(x, half_float(choose_soc(self.soc)))
@@ -120,7 +123,7 @@ class Quantizer:
 
 
 def quantize(
-    x: Any,
+    x: ArrayOrWrapper,
     format: str,
     *,
     axis: int | None = -1,
@@ -155,7 +158,7 @@ def quantize(
 
 
 def fake_quantize(
-    x: Any,
+    x: ArrayOrWrapper,
     format: str,
     *,
     axis: int | None = -1,

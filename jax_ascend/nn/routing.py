@@ -1,7 +1,7 @@
 """The router of a mixture of experts."""
 
 import dataclasses
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax_ascend.core.errors import UserTypeError, UserValueError
 from jax_ascend.core.soc import Arch
 from jax_ascend.nn.methods.float_inputs import float_product
 from jax_ascend.nn.operands import (
+    ArrayOrWrapper,
     as_rows,
     choose_soc,
     compiled_without_gradient,
@@ -69,15 +70,20 @@ class Routing(NamedTuple):
 
 
 def route(
-    x: Any, gate: Any, router: Router, *, bias: Any = None, soc: str | None = None
+    x: ArrayOrWrapper,
+    gate: ArrayOrWrapper,
+    router: Router,
+    *,
+    bias: ArrayOrWrapper | None = None,
+    soc: str | None = None,
 ) -> Routing:
     """Picks experts with `moe_gating_top_k`, from the float32 logits `x @ gate`.
 
     Args:
-      x: `[..., H]`. The weights that come back have its dtype.
-      gate: `[H, E]`.
+      x: `[..., width]`. The weights that come back have its dtype.
+      gate: `[width, experts]`.
       router: the rule.
-      bias: `[E]`, DeepSeek's correction. It steers the choice, and is no part of the weights.
+      bias: `[experts]`, DeepSeek's correction. It steers the choice, and is no part of the weights.
       soc: the chip.
 
     >>> routing = route(jnp.array([1.0, 0.0, 1.0]), jnp.eye(3), Router(2))

@@ -23,8 +23,8 @@ class Scheme:
       dst_type_max: what a row's largest element maps to in hifloat8; 0 means 32768.
       scale_dtype: the type in which per-channel weight scales are kept.
       matmul_dtype: what `quant_matmul` returns, where that is not `dtype`.
-      bias: passed to `quant_matmul` as "vector" `[N]`, "float32" `[N]` or "row" `[1, N]`, or
-        added "after" it.
+      bias: passed to `quant_matmul` as "vector" `[outputs]`, "float32" `[outputs]` or "row"
+        `[1, outputs]`, or added "after" it.
       fuse_norm: whether one operator adds the residual, normalises and quantises.
       static: one calibrated scale and offset for every input, rather than a scale per token.
       block_size: if not 0, one float scale for this many inputs. With quantised activations, a

@@ -6,7 +6,6 @@ model can be studied.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 
@@ -20,7 +19,9 @@ _TAKING_ONLY_TRANSPOSED_NZ = (Arch.ASCEND310P,)
 like_a_server = jax.make_user_context(default_value=False)
 
 
-def check_in_nz(call: Callable[[Any], object], weight: jax.Array, is_transposed: bool) -> None:
+def check_in_nz(
+    call: Callable[[ja.Tensor], object], weight: jax.Array, is_transposed: bool
+) -> None:
     """Within `like_a_server`, traces `call` on the weight in NZ, which is cast as `[N, K]` if
     `is_transposed`."""
     if not like_a_server.value:

@@ -50,6 +50,30 @@ def test_nnx():
     assert gradient["kernel"].shape == W.shape
 
 
+def test_a_parameter_may_hold_quantised_weights():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+    class Dense(nnx.Module):
+        def __init__(self, weights):
+            self.kernel = nnx.Param(weights)
+
+        def __call__(self, x):
+            return nn.linear(x, self.kernel, "w8a8")
+
+    prepared = nn.prepare(W, "w8a8")
+    assert isinstance(prepared, nn.Weights)
+    assert_same(Dense(prepared)(X), WANT)
+    assert_same(Dense(nn.quantize(W, "int8", axis=0))(X), WANT)
+    assert_same(nnx.jit(Dense.__call__)(Dense(prepared), X), WANT)
+
+
+def test_parameters_may_hold_prepared_experts():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    routing = nn.Routing(np.ones((6, 1), F32), np.int32([[0], [1]] * 3))
+    experts = [nn.prepare(normal(shape, F32), "bf16") for shape in ((2, 32, 16), (2, 8, 32))]
+    assert_same(nn.moe(X, routing, *map(nnx.Param, experts)), nn.moe(X, routing, *experts))
+
+
 @pytest.mark.parametrize(
     ("numbers", "words"),
     [

@@ -19,6 +19,7 @@ from jax_ascend.llm.model.scanned_layer import Probe, ScannedLayer
 from jax_ascend.llm.model.single_layers import single_layer
 from jax_ascend.llm.model.stacked_weights import Stack
 from jax_ascend.nn.methods.float_inputs import float_product
+from jax_ascend.nn.operands import ArrayOrWrapper
 from jax_ascend.nn.quantized import STATIC, stored_bytes
 from jax_ascend.nn.schemes import Scheme
 
@@ -28,8 +29,8 @@ from jax_ascend.nn.schemes import Scheme
 class Model:
     """A decoder's weights in their quantised storage, as a pytree. `load_model` makes one.
 
-    Calling it on token ids `[..., T]` gives float32 logits `[..., T, vocabulary]`. For a quantised
-    checkpoint, `scheme` is the commonest among its layers.
+    Calling it on token ids `[..., tokens]` gives float32 logits `[..., tokens, vocabulary]`. For a
+    quantised checkpoint, `scheme` is the commonest among its layers.
     """
 
     embedding: jax.Array
@@ -52,8 +53,8 @@ class Model:
         """The size of all that it stores, scales and embeddings included."""
         return stored_bytes(self)
 
-    def linear(self, name: str) -> Callable[[ArrayLike], jax.Array]:
-        """One linear layer, such as "model.layers.0.mlp.up_proj", as a function of `[..., K]`.
+    def linear(self, name: str) -> Callable[[ArrayOrWrapper], jax.Array]:
+        """One linear layer, such as "model.layers.0.mlp.up_proj", as a function of `[..., inputs]`.
 
         The function rounds its input to the model's type, and its result has that type.
         """

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 import jax_ascend as ja
 from jax_ascend.core.errors import UserValueError
@@ -19,7 +18,7 @@ from jax_ascend.llm.model.scanned_layer import ScannedLayer
 from jax_ascend.nn.methods.float_inputs import Unquantized
 from jax_ascend.nn.methods.w4a8 import W4A8
 from jax_ascend.nn.methods.w4a8_groups import GroupedW4A8
-from jax_ascend.nn.operands import float_array, padded, rounded
+from jax_ascend.nn.operands import ArrayOrWrapper, float_array, padded, rounded
 from jax_ascend.nn.quantized import STATIC
 from jax_ascend.nn.schemes import Scheme
 
@@ -42,7 +41,7 @@ class _DecoderStep:
         return ScannedLayer(self.model, jnp.asarray(self.layer)).project(self.key, x)
 
 
-def single_layer(model: "Model", name: str) -> Callable[[ArrayLike], jax.Array]:
+def single_layer(model: "Model", name: str) -> Callable[[ArrayOrWrapper], jax.Array]:
     """The layer runs with those that it is joined to, and its own columns are kept."""
     config, dtype = model.config, model.head.dtype.name
     if name == HEAD:
@@ -51,7 +50,7 @@ def single_layer(model: "Model", name: str) -> Callable[[ArrayLike], jax.Array]:
     else:
         weights, inputs, columns = _find(model, name)
 
-    def layer(x: ArrayLike) -> jax.Array:
+    def layer(x: ArrayOrWrapper) -> jax.Array:
         if isinstance(x, np.ndarray) and x.dtype == np.float64:
             x = x.astype(dtype)
         values = float_array(name, "x", x)

@@ -3,11 +3,11 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Generic, Self, cast
 
 import jax
 import jax.numpy as jnp
-from typing_extensions import dataclass_transform
+from typing_extensions import TypeVar, dataclass_transform
 
 import jax_ascend as ja
 from jax_ascend.core.dtypes import DTYPES
@@ -23,51 +23,67 @@ COPY = -1  # The `quant_mode` in which routing quantises nothing.
 _FP4_STEP = 64
 
 Result = TypeVar("Result")
+# A layer's inputs as a method multiplies them: an array, or a `Quantized`. Code that serves every
+# method writes a bare `Weights`, and only hands them from one call to the next.
+Inputs = TypeVar("Inputs", default=Any)
 
 
 @dataclass_transform(field_specifiers=(dataclasses.field,), frozen_default=True)
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Weights(abc.ABC):
+class Weights(abc.ABC, Generic[Inputs]):
     """A layer's weights as its operators take them. `prepare` makes them.
 
     It is a pytree whose leaves keep their stored size, and may have leading axes for layers or
-    experts. Each subclass is one linear method.
+    experts. Pass it to `linear` or `moe`, and read its `shape`, `nbytes`, `scheme` and
+    `dequantize()`. The other members serve those layers, with a subclass for each linear method,
+    and may change.
 
     Attributes:
-      weight: `[..., K, N]`, with 4-bit types packed. `Unquantized` keeps `[..., N, K]`.
+      weight: the codes, laid out for the method's operator, with 4-bit types packed.
       scale: the weight's scales, if any.
       bias: the layer's bias, if any.
       scheme: the scheme, with its `dtype` settled.
     """
 
     weight: jax.Array
-    scale: Any
-    bias: Any
+    scale: jax.Array | None
+    bias: jax.Array | None
     scheme: Scheme = dataclasses.field(metadata=STATIC)
     # The zero inputs that `prepare` added to fill the last packed word.
     padding: int = dataclasses.field(default=0, metadata=STATIC, kw_only=True)
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
         jax.tree_util.register_dataclass(cls)
 
     @classmethod
     def prepare(
-        cls, scheme: Scheme, weight: jax.Array, bias: Any = None, calibration: Any = None
+        cls,
+        scheme: Scheme,
+        weight: jax.Array,
+        bias: jax.Array | None = None,
+        calibration: jax.Array | None = None,
     ) -> Self:
-        """Quantises float weights `[..., N, K]`. Only a static method needs typical inputs."""
+        """Quantises float weights `[..., outputs, inputs]`. Only a static method needs typical
+        inputs."""
         rows = cls.weight_quantizer(scheme)(rounded(weight, scheme.dtype))
         return cls.from_rows(scheme, rows, bias, calibration)
 
     @classmethod
-    def from_rows(cls, scheme: Scheme, rows: Quantized, bias: Any, calibration: Any) -> Self:
+    def from_rows(
+        cls, scheme: Scheme, rows: Quantized, bias: jax.Array | None, calibration: jax.Array | None
+    ) -> Self:
         """Takes what `weight_quantizer` gives."""
         return cls.arrange(scheme, rows.codes, rows.scale, bias)
 
     @classmethod
     @abc.abstractmethod
-    def arrange(cls, scheme: Scheme, codes: jax.Array, scale: Any, bias: Any = None) -> Self:
-        """Lays out the stored codes and scales of an `[..., N, K]` weight for the operators."""
+    def arrange(
+        cls, scheme: Scheme, codes: jax.Array, scale: jax.Array, bias: jax.Array | None = None
+    ) -> Self:
+        """Lays out the stored codes and scales of an `[..., outputs, inputs]` weight for the
+        operators."""
 
     @classmethod
     def weight_quantizer(cls, scheme: Scheme) -> Quantizer:
@@ -82,24 +98,24 @@ class Weights(abc.ABC):
 
     @abc.abstractmethod
     def dequantize(self) -> jax.Array:
-        """The float32 `[..., K, N]` that the weights stand for, padding included."""
+        """The float32 `[..., inputs, outputs]` that the weights stand for, padding included."""
 
-    def quantize(self, x: jax.Array) -> Any:
-        """Inputs `[M, K]` of the scheme's dtype, as `product` takes them."""
-        return x
+    def quantize(self, x: jax.Array) -> Inputs:
+        """Inputs `[rows, inputs]` of the scheme's dtype, as `product` takes them."""
+        return cast(Inputs, x)
 
     def add_norm(
         self, x: jax.Array, residual: jax.Array, gamma: jax.Array, epsilon: float
-    ) -> tuple[Any, jax.Array]:
+    ) -> tuple[Inputs, jax.Array]:
         """The norm of `x + residual` as `product` takes it, and that sum."""
         normed, _, total = ja.add_rms_norm(x, residual, gamma, epsilon)
         return self.quantize(normed), total
 
     @abc.abstractmethod
-    def matmul(self, inputs: Any, bias: jax.Array | None) -> jax.Array:
+    def matmul(self, inputs: Inputs, bias: jax.Array | None) -> jax.Array:
         """The one operator call that multiplies."""
 
-    def product(self, inputs: Any) -> jax.Array:
+    def product(self, inputs: Inputs) -> jax.Array:
         """`inputs @ weight + bias`, in the scheme's dtype."""
         if self.scheme.bias != "after":
             return rounded(self.matmul(inputs, self.bias), self.scheme.dtype)
@@ -114,7 +130,8 @@ class Weights(abc.ABC):
         return rounded(y, self.scheme.dtype)
 
     def with_bias(self, bias: jax.Array | None) -> Self:
-        """Rounds a bias `[..., N]` to the scheme's dtype, and stores it as the scheme passes it."""
+        """Rounds a bias `[..., outputs]` to the scheme's dtype, and stores it as the scheme passes
+        it."""
         if bias is not None:
             bias = rounded(bias, self.scheme.dtype)
             bias = exact.widen(bias) if self.scheme.bias == "float32" else bias
@@ -122,7 +139,7 @@ class Weights(abc.ABC):
         return dataclasses.replace(self, bias=bias)
 
     def for_experts(self) -> "Weights":
-        """The same weights `[E, K, N]`, laid out for the grouped operators."""
+        """The same weights `[experts, inputs, outputs]`, laid out for the grouped operators."""
         return self
 
     @property
@@ -130,11 +147,11 @@ class Weights(abc.ABC):
         """The `quant_mode` with which `moe_init_routing_v2` makes the experts' inputs."""
         return COPY
 
-    def routed(self, rows: jax.Array, scale: jax.Array) -> Any:
+    def routed(self, rows: jax.Array, scale: jax.Array) -> Inputs:
         """That operator's results, as `grouped_product` takes them."""
         return self.quantize(rows)
 
-    def grouped_product(self, inputs: Any, ends: jax.Array) -> jax.Array:
+    def grouped_product(self, inputs: Inputs, ends: jax.Array) -> jax.Array:
         """Each expert's rows times its weights, in the type that the operator gives.
 
         `ends` has the row at which each group ends.
@@ -144,14 +161,14 @@ class Weights(abc.ABC):
             "Use one with dynamic 8-bit or MX inputs, such as w8a8, or with float inputs",
         )
 
-    def grouped_swiglu(self, inputs: Any, ends: jax.Array) -> Any:
+    def grouped_swiglu(self, inputs: Inputs, ends: jax.Array) -> Inputs:
         """The first half of each expert's MLP, as the second half takes it."""
         both = rounded(self.grouped_product(inputs, ends), self.scheme.dtype)
         return self.quantize(ja.swiglu(both))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """`[..., K, N]`, as the float weights had it."""
+        """`[..., inputs, outputs]`, as the float weights had it."""
         *batch, inputs, outputs = self._padded_shape()
         return (*batch, inputs - self.padding, outputs)
 
@@ -171,7 +188,7 @@ class Weights(abc.ABC):
         return (*batch, words * DTYPES[str(self.scheme.weights)].per_word, outputs)
 
     def _grouped_matmul(
-        self, x: jax.Array, group_list: jax.Array, weight: Any, **options: Any
+        self, x: jax.Array, group_list: jax.Array, weight: jax.Array, **options: Any
     ) -> jax.Array:
         options = {"output_dtype": self.scheme.dtype, "split_item": 2, "group_type": 0} | options
         (y,) = ja.grouped_matmul([x], [weight], group_list=group_list, **options)

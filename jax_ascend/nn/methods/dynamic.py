@@ -21,8 +21,10 @@ _FUSING_INT8_SWIGLU = (Arch.A2,)  # Only there does a server call the fused oper
 _MX_ROUTING_MODES = {E5M2: 2, E4M3: 3}
 
 
-class Dynamic(Weights):
+class Dynamic(Weights[Quantized]):
     """A quantiser, and then `quant_matmul` with both operands' scales."""
+
+    scale: jax.Array
 
     @property
     def input_quantizer(self) -> Quantizer:
@@ -40,6 +42,7 @@ class Dynamic(Weights):
         return self.input_quantizer(x)
 
     def matmul(self, inputs: Quantized, bias: jax.Array | None, **options: Any) -> jax.Array:
+        options.setdefault("scale", self.scale)
         return self._on_weight(
             lambda weight: ja.quant_matmul(
                 inputs.codes,
@@ -49,7 +52,7 @@ class Dynamic(Weights):
                 output_dtype=self.scheme.matmul_dtype or self.scheme.dtype,
                 x1_dtype=self.scheme.activations,
                 x2_dtype=self.scheme.weights,
-                **{"scale": self.scale} | options,
+                **options,
             )
         )
 
@@ -79,7 +82,9 @@ class PerToken(Dynamic):
     """One float scale for each token and one for each output channel."""
 
     @classmethod
-    def arrange(cls, scheme: Scheme, codes: jax.Array, scale: Any, bias: Any = None) -> Self:
+    def arrange(
+        cls, scheme: Scheme, codes: jax.Array, scale: jax.Array, bias: jax.Array | None = None
+    ) -> Self:
         """`codes` is `[..., N, K]`, with int4 packed along K, and `scale` is `[..., N]`."""
         return cls(codes.mT, rounded(scale, scheme.scale_dtype), None, scheme).with_bias(bias)
 
@@ -88,7 +93,7 @@ class PerToken(Dynamic):
 
     def add_norm(
         self, x: jax.Array, residual: jax.Array, gamma: jax.Array, epsilon: float
-    ) -> tuple[Any, jax.Array]:
+    ) -> tuple[Quantized, jax.Array]:
         if not self.scheme.fuse_norm:
             return super().add_norm(x, residual, gamma, epsilon)
         codes, _, total, scale, _ = ja.add_rms_norm_dynamic_quant(
@@ -139,7 +144,9 @@ class Mx(Dynamic):
     """One power of two for every 32 elements along K, in both operands."""
 
     @classmethod
-    def arrange(cls, scheme: Scheme, codes: jax.Array, scale: Any, bias: Any = None) -> Self:
+    def arrange(
+        cls, scheme: Scheme, codes: jax.Array, scale: jax.Array, bias: jax.Array | None = None
+    ) -> Self:
         """`codes` is `[..., N, K]`, with FP4 packed along K, and `scale` `[..., N, pairs, 2]`."""
         return cls(codes.mT, jnp.swapaxes(scale, -3, -2), None, scheme).with_bias(bias)
 
@@ -148,7 +155,7 @@ class Mx(Dynamic):
 
     def add_norm(
         self, x: jax.Array, residual: jax.Array, gamma: jax.Array, epsilon: float
-    ) -> tuple[Any, jax.Array]:
+    ) -> tuple[Quantized, jax.Array]:
         if not self.scheme.fuse_norm:
             return super().add_norm(x, residual, gamma, epsilon)
         codes, total, scale, _ = ja.add_rms_norm_dynamic_mx_quant(
@@ -228,7 +235,9 @@ class Blocks(Dynamic):
         return dataclasses.replace(super().weight_quantizer(scheme), block_size=square)
 
     @classmethod
-    def arrange(cls, scheme: Scheme, codes: jax.Array, scale: Any, bias: Any = None) -> Self:
+    def arrange(
+        cls, scheme: Scheme, codes: jax.Array, scale: jax.Array, bias: jax.Array | None = None
+    ) -> Self:
         """`codes` is `[..., N, K]`, and `scale` has one element for each square of it."""
         return cls(codes.mT, rounded(scale, scheme.scale_dtype).mT, None, scheme).with_bias(bias)
 

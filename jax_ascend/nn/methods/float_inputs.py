@@ -1,6 +1,6 @@
 """The methods that leave their inputs as floats: unquantised, and weight-only."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -21,17 +21,27 @@ def float_product(x: jax.Array, weight: jax.Array) -> jax.Array:
     return jnp.einsum("mk,nk->mn", exact.widen(x), exact.widen(weight), precision="highest")
 
 
-class Unquantized(Weights):
+class Unquantized(Weights[jax.Array]):
     """A float product, with one rounding after the bias."""
 
     @classmethod
     def prepare(
-        cls, scheme: Scheme, weight: jax.Array, bias: Any = None, calibration: Any = None
+        cls,
+        scheme: Scheme,
+        weight: jax.Array,
+        bias: jax.Array | None = None,
+        calibration: jax.Array | None = None,
     ) -> Self:
         return cls.arrange(scheme, weight, None, bias)
 
     @classmethod
-    def arrange(cls, scheme: Scheme, codes: jax.Array, scale: Any, bias: Any = None) -> Self:
+    def arrange(
+        cls,
+        scheme: Scheme,
+        codes: jax.Array,
+        scale: jax.Array | None,
+        bias: jax.Array | None = None,
+    ) -> Self:
         """`codes` is the float weight, and there is no `scale`."""
         return cls(rounded(codes, scheme.dtype), None, None, scheme).with_bias(bias)
 
@@ -71,11 +81,15 @@ class UnquantizedExperts(Unquantized):
         return self.weight.shape
 
 
-class WeightOnly(Weights):
+class WeightOnly(Weights[jax.Array]):
     """`weight_quant_batchmatmul`, with a scale for each output channel or each block along K."""
 
+    scale: jax.Array
+
     @classmethod
-    def arrange(cls, scheme: Scheme, codes: jax.Array, scale: Any, bias: Any = None) -> Self:
+    def arrange(
+        cls, scheme: Scheme, codes: jax.Array, scale: jax.Array, bias: jax.Array | None = None
+    ) -> Self:
         """`codes` is `[..., N, K]`, int4 packed along K. `scale` is `[..., N]`, or per block."""
         scale = rounded(scale.mT if scheme.block_size else scale, scheme.dtype)
         return cls(codes.mT, scale, None, scheme).with_bias(bias)
@@ -106,11 +120,15 @@ class WeightOnly(Weights):
         return self.scheme.weights == "int8" and not self.scheme.block_size
 
 
-class MxWeightOnly(Weights):
+class MxWeightOnly(Weights[jax.Array]):
     """FP4 weights with MX scales. The operators want them packed along N, in float32 words."""
 
+    scale: jax.Array
+
     @classmethod
-    def arrange(cls, scheme: Scheme, codes: jax.Array, scale: Any, bias: Any = None) -> Self:
+    def arrange(
+        cls, scheme: Scheme, codes: jax.Array, scale: jax.Array, bias: jax.Array | None = None
+    ) -> Self:
         """Takes what `Mx.arrange` does."""
         if scheme.weights != E2M1:
             raise UserValueError(

@@ -1,6 +1,6 @@
 """The method whose inputs all share one calibrated scale and offset."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax_ascend.nn.schemes import Scheme
 from jax_ascend.numerics import exact
 
 
-class Static(Weights):
+class Static(Weights[jax.Array]):
     """`quantize`, and then `quant_matmul` with the product of both operands' scales.
 
     Attributes:
@@ -23,12 +23,15 @@ class Static(Weights):
       quant_bias: int32 `[..., N]`, if any. It undoes the offset, and may hold the bias.
     """
 
+    scale: jax.Array
     input_scale: jax.Array
     input_offset: jax.Array
     quant_bias: jax.Array | None
 
     @classmethod
-    def from_rows(cls, scheme: Scheme, rows: Quantized, bias: Any, calibration: Any) -> Self:
+    def from_rows(
+        cls, scheme: Scheme, rows: Quantized, bias: jax.Array | None, calibration: jax.Array | None
+    ) -> Self:
         """Spreads the codes over the range of `calibration`, widened to hold zero."""
         if calibration is None:
             raise UserValueError(
@@ -52,12 +55,13 @@ class Static(Weights):
         cls,
         scheme: Scheme,
         codes: jax.Array,
-        scale: Any,
-        bias: Any = None,
-        input_scale: Any = None,
-        input_offset: Any = None,
+        scale: jax.Array,
+        bias: jax.Array | None = None,
+        input_scale: jax.Array | None = None,
+        input_offset: jax.Array | None = None,
     ) -> Self:
         """`scale` is `deq_scale`, as a float. An int32 `bias` is `quant_bias`."""
+        assert input_scale is not None
         offset = jnp.zeros_like(input_scale) if input_offset is None else input_offset
         is_integer = bias is not None and bias.dtype == jnp.int32
         quant_bias, bias = (bias, None) if is_integer else (None, bias)

@@ -32,7 +32,9 @@ class W4A8(Dynamic):
     scale_bias: jax.Array
 
     @classmethod
-    def from_rows(cls, scheme: Scheme, rows: Quantized, bias: Any, calibration: Any) -> Self:
+    def from_rows(
+        cls, scheme: Scheme, rows: Quantized, bias: jax.Array | None, calibration: jax.Array | None
+    ) -> Self:
         elements = ja.formats.unpack(rows.codes, "int4")
         sums = ja.formats.decode(elements, "int4").sum(-1)
         weight = _packed_along_n(scheme, elements.mT)
@@ -41,9 +43,15 @@ class W4A8(Dynamic):
 
     @classmethod
     def arrange(
-        cls, scheme: Scheme, codes: jax.Array, scale: Any, bias: Any = None, scale_bias: Any = None
+        cls,
+        scheme: Scheme,
+        codes: jax.Array,
+        scale: jax.Array,
+        bias: jax.Array | None = None,
+        scale_bias: jax.Array | None = None,
     ) -> Self:
         """`codes` is int8 `[..., N / 2, K]`, two to a byte. Both scales are `[..., N]`."""
+        assert scale_bias is not None
         pairs = jnp.asarray(codes).view(jnp.uint8).mT
         # Nibbles lie in a byte as FP4's do.
         weight = _packed_along_n(scheme, ja.formats.unpack(pairs, "float4_e2m1fn"))

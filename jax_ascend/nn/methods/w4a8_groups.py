@@ -22,7 +22,9 @@ class GroupedW4A8(W4A8):
     group_size: int = dataclasses.field(metadata=STATIC)
 
     @classmethod
-    def refining(cls, weights: W4A8, group_scale: Any = None, group_size: int = 0) -> Self:
+    def refining(
+        cls, weights: W4A8, group_scale: jax.Array | None = None, group_size: int = 0
+    ) -> Self:
         return cls(**vars(weights), group_scale=group_scale, group_size=group_size)
 
     def dequantize(self) -> jax.Array:
