@@ -48,7 +48,7 @@ class InTorch:
 
     is_aten: bool = False
     hidden: tuple[str, ...] = ()
-    rules: Callable[[Arguments, frozenset[str]], Mapping[str, Any]] | None = None
+    rules: Callable[[Arguments, frozenset[str]], Mapping[str, object]] | None = None
     returns_updated: bool = True
     functional: str | None = None
 

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from jax.typing import ArrayLike
+
 from jax_ascend.calling.domains import Domain
 from jax_ascend.calling.parameters import Arguments
 from jax_ascend.calling.results import Result
@@ -55,7 +57,7 @@ class Recipe:
     domains: Mapping[str, Domain] = dataclasses.field(default_factory=dict)
     as_stored: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
-    host_scalar: Callable[[Any], Any] | None = None
+    host_scalar: Callable[[ArrayLike], ArrayLike] | None = None
     returns_argument: str | None = None
     torch_checks: Callable[[], None] | None = None
     value_checks: Callable[[Arguments], None] | None = None

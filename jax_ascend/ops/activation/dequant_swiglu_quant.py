@@ -270,14 +270,16 @@ def dequant_swiglu_quant(
 ) -> tuple[Out, Out]:
     """Dequantises an int32 product, gates it and quantises it again, all in float32. From A2 on.
 
-    Scales and offsets are float32. `G` is the number of groups; without groups, leave it out.
+    Scales and offsets are float32. Without `group_index`, leave out their axis of groups.
 
     Args:
-      x: int32, float16 or bfloat16, `[..., 2 * H]`.
-      weight_scale: `[G, 2 * H]`, for an int32 `x`.
+      x: int32, float16 or bfloat16, `[..., 2 * width]`.
+      weight_scale: `[groups, 2 * width]`, for an int32 `x`.
       activation_scale: one for each row of an int32 `x`.
-      bias: `[G, 2 * H]`. An int32 one is added before the scales, and a float one after them.
-      quant_scale: `[G, H]`. It divides in mode 0, where it may be `[G]`, and multiplies in mode 1.
+      bias: `[groups, 2 * width]`. An int32 one is added before the scales, and a float one after
+        them.
+      quant_scale: `[groups, width]`. It divides in mode 0, where it may be `[groups]`, and
+        multiplies in mode 1.
       quant_offset: likewise, and added in mode 0.
       group_index: the number of rows in each group: int64, or int32 on ascend950 or while x64 is
         off. Rows past their total are undefined on a chip, and zero here.

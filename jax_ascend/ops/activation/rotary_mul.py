@@ -169,15 +169,17 @@ def rotary_mul(
     """The rotary position embedding: `input * r1 + rotated(input) * r2`.
 
     From A2 on, the tables are rounded to the input's dtype and the result is rounded once. The two
-    early chips round each product instead, and unless 64 divides D they promote the dtypes.
+    early chips round each product instead, and unless 64 divides the width they promote the dtypes.
 
     Args:
-      input: rank 4, or from A2 on also rank 3, with an even last axis D.
-      r1: the cosines, with the input's rank and D. They broadcast over the other axes, but A2
-        and A3 refuse some broadcasts, among them `[1, 1, S, D]` for `[B, H, S, D]` if B H > 8 S.
+      input: rank 4, or from A2 on also rank 3, with an even last axis, the width.
+      r1: the cosines, with the input's rank and width. They broadcast over the other axes, but A2
+        and A3 refuse some broadcasts, among them `[1, 1, positions, width]` for
+        `[batch, heads, positions, width]` if `batch * heads > 8 * positions`.
       r2: the sines, shaped like `r1`.
       rotary_mode: "half"; from A2 on "interleave"; on ascend950 "quarter" and "interleave-half".
-      rotate: on A2 and A3, at rank 4, a `[D, D]` matrix with `rotated(input) = input @ rotate`.
+      rotate: on A2 and A3, at rank 4, a `[width, width]` matrix with
+        `rotated(input) = input @ rotate`.
       soc: the chip.
 
     >>> import jax.numpy as jnp

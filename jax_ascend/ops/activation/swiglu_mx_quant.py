@@ -122,7 +122,7 @@ def swiglu_mx_quant(
     """A SwiGLU gate, rounded to the dtype of `x`, and then `dynamic_mx_quant`. ascend950 only.
 
     Args:
-      x: float16 or bfloat16, `[..., 2 * H]`.
+      x: float16 or bfloat16, `[..., 2 * width]`.
       group_index: the number of rows in each of up to 256 groups. Rows past their total are
         undefined on a chip, and zero here.
       activate_dim: the axis that is halved. Only the last is implemented.

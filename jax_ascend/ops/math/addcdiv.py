@@ -1,7 +1,6 @@
 """`addcdiv` and `addcdiv_`."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -81,7 +80,7 @@ def _contract(soc: Soc, args: Arguments, *, in_place: bool = False) -> Recipe:
     )
 
 
-def _torch_rules(args: Arguments, _requiring_grad: frozenset[str]) -> dict[str, Any]:
+def _torch_rules(args: Arguments, _requiring_grad: frozenset[str]) -> dict[str, object]:
     dtypes = args.tensor1.dtype + args.tensor2.dtype
     TORCH.require(
         args.out or "float" in dtypes or "complex" in dtypes,

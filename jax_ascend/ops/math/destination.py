@@ -1,8 +1,9 @@
 """What operators with an `out` argument share."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
+from jax.typing import ArrayLike
 
 from jax_ascend.calling import Arguments, Kernel, Recipe, Result, Role
 from jax_ascend.core.checks import ACLNN, Shape, not_implemented
@@ -34,7 +35,8 @@ def cast_into(
     formula: Kernel,
     steps: tuple[str, ...],
     free_steps: tuple[FreeStep, ...] = (),
-    **details: Any,
+    warning: str | None = None,
+    host_scalar: Callable[[ArrayLike], ArrayLike] | None = None,
 ) -> Recipe:
     """The recipe whose result `name` is what the differentiable `compute` gives, cast to `out`."""
     results = {name: Result(out, Role.VALUES, free_steps=free_steps)}
@@ -51,4 +53,11 @@ def cast_into(
     def cast_formula(arrays: Arguments) -> jax.Array:
         return jax.lax.convert_element_type(formula(arrays), out.storage_dtype)
 
-    return Recipe(results, kernel, (*steps, "Cast", "ViewCopy"), formula=cast_formula, **details)
+    return Recipe(
+        results,
+        kernel,
+        (*steps, "Cast", "ViewCopy"),
+        formula=cast_formula,
+        warning=warning,
+        host_scalar=host_scalar,
+    )

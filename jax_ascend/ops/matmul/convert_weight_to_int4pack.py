@@ -57,10 +57,11 @@ def convert_weight_to_int4pack(
     """Packs each eight neighbours along the last axis into a word, the first in its lowest bits.
 
     Args:
-      weight: `[K, N]` or `[E, K, N]`. Before ascend950 only the first of E matrices is packed. Of
-        int32 it takes the low 4 bits, with no check of the range. ascend950 also makes FP4 codes
-        of float32, without rounding: 1.4 gives 1, but 0.75 and 8 give 0. The result has the dtype
-        of `weight`, so float32 words are bits and not numbers. A weight in NZ stays in NZ.
+      weight: `[inputs, outputs]` or `[experts, inputs, outputs]`. Before ascend950 only the first
+        matrix is packed. Of int32 it takes the low 4 bits, with no check of the range. ascend950
+        also makes FP4 codes of float32, without rounding: 1.4 gives 1, but 0.75 and 8 give 0. The
+        result has the dtype of `weight`, so float32 words are bits and not numbers. A weight in NZ
+        stays in NZ.
       inner_k_tiles: ignored.
       soc: the chip.
 

@@ -218,6 +218,8 @@ def quant_matmul(
     Integer sums are exact, and an int32 bias joins them before scaling. docs/matmuls.md lists the
     mixes of dtypes, with the shapes and the arithmetic of each.
 
+    As in refusals, M counts the rows, K the terms of each sum, and N the weight's columns.
+
     Args:
       x1: `[..., M, K]`. int32 holds int4, and uint8 what `x1_dtype` names, packed along K.
       x2: `[..., K, N]`, packed along K or N as its shape shows.

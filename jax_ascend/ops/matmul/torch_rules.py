@@ -1,14 +1,12 @@
 """What torch_npu reads from the strides of `quant_matmul`'s operands, and JAX from their shapes."""
 
-from typing import Any
-
 from jax_ascend.calling import Arguments
 from jax_ascend.core.checks import TORCH
 from jax_ascend.core.dtypes import DTYPES
 from jax_ascend.core.spec import Spec
 
 
-def check_strides(args: Arguments, _requiring_grad: frozenset[str]) -> dict[str, Any]:
+def check_strides(args: Arguments, _requiring_grad: frozenset[str]) -> dict[str, object]:
     _check_packing(args)
     _check_transposed_alike(args.x1, args.pertoken_scale)
     _check_transposed_alike(args.x2, args.scale)

@@ -91,7 +91,8 @@ def trans_quant_param(
     each word is a pair of uint32 along an extra last axis: the same bytes, which products take too.
 
     Args:
-      scale: float32 `[n]` or `[1, n]`; on ascend950 also `[g, n]`. 10 fraction bits are kept.
+      scale: float32 `[columns]` or `[1, columns]`; on ascend950 also `[groups, columns]`. 10
+        fraction bits are kept.
       offset: float32, with one element or one for each scale. It is rounded to -256..255.
       round_mode: 0 cuts the other fraction bits off, and 1 rounds to nearest.
       soc: the chip.

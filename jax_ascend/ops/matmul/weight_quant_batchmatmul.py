@@ -212,6 +212,8 @@ def weight_quant_batchmatmul(
 
     The weight is expanded to the dtype of `x`, which the result has too. The sum is float32.
 
+    As in refusals, M counts the rows, K the terms of each sum, and N the weight's columns.
+
     Args:
       x: float16 or bfloat16 `[M, K]`. ascend310p also takes batch axes.
       weight: `[K, N]` of int8, or int4 in int32, packed along K or N as its shape shows. ascend950

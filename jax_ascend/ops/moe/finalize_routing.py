@@ -167,15 +167,17 @@ def moe_finalize_routing(
     whose index names no row, such as -1, is skipped. One whose expert is out of range has no bias.
 
     Args:
-      expanded_permuted_rows: `[N * K, H]`, or `[E, capacity, H]` in modes 1 and 3.
-      skip1: `[N, H]`.
+      expanded_permuted_rows: `[tokens * picks, width]`, or `[experts, capacity, width]` in modes 1
+        and 3.
+      skip1: `[tokens, width]`.
       skip2: likewise, and only with `skip1`.
-      bias: `[E, H]`.
-      scales: the weights `[N, K]`. Without them `K` is 1.
-      expanded_src_to_dst_row: int32 `[N * K]`, the row of each pick.
-      export_for_source_row: int32 `[N, K]`, the expert of each pick. The spelling is torch_npu's.
-      drop_pad_mode: pick `j` of token `n` is at `j * N + n` in modes 0 and 1. In modes 2 and 3 it
-        is at `n * K + j`, which is how `moe_init_routing_v2` gives it.
+      bias: `[experts, width]`.
+      scales: the weights `[tokens, picks]`. Without them each token has one pick.
+      expanded_src_to_dst_row: int32 `[tokens * picks]`, the row of each pick.
+      export_for_source_row: int32 `[tokens, picks]`, the expert of each pick. The spelling is
+        torch_npu's.
+      drop_pad_mode: a pick's index is at `pick * tokens + token` in modes 0 and 1. In modes 2 and 3
+        it is at `token * picks + pick`, which is how `moe_init_routing_v2` gives it.
       k: only 1 is implemented.
       soc: the chip.
 

@@ -159,9 +159,9 @@ def moe_gating_top_k(
     Of equal scores the lower expert or group comes first.
 
     Args:
-      x: logits `[N, E]`, with `E` at most 2048.
+      x: logits `[tokens, experts]`, with at most 2048 experts.
       k: the number of experts for each token.
-      bias: `[E]`, of the dtype of `x`. It is added to the scores to choose, but not to weigh.
+      bias: `[experts]`, of the dtype of `x`. It is added to the scores to choose, but not to weigh.
       input_ids: for routing by a hash, which is not implemented.
       tid2eid: likewise.
       k_group: the number of groups that a token may use.
@@ -175,7 +175,8 @@ def moe_gating_top_k(
       soc: the chip.
 
     Returns:
-      The weights and the int32 experts, both `[N, k]`, and the float32 scores `[N, E]`.
+      The weights and the int32 experts, both `[tokens, k]`, and the float32 scores
+      `[tokens, experts]`.
 
     >>> import jax.numpy as jnp
     >>> y, experts, _ = moe_gating_top_k(jnp.array([[1.0, 3.0, 2.0, 3.0]]), 2, renorm=1)

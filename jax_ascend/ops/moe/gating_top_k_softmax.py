@@ -102,9 +102,9 @@ def moe_gating_top_k_softmax(
     float16 input before ranking them, so that near values tie.
 
     Args:
-      x: logits `[..., E]`, of rank 2 or 3.
-      finished: bool `[...]`. Such a token's experts are all reported as `E`.
-      k: at most `E` and 1024.
+      x: logits `[..., experts]`, of rank 2 or 3.
+      finished: bool `[...]`. Such a token's experts are all reported as the number of experts.
+      k: at most the number of experts, and at most 1024.
       soc: the chip.
 
     Returns:

@@ -83,14 +83,15 @@ def moe_token_permute(
     From A2 on. The experts are compared as float32, so those past `2**24` can tie.
 
     Args:
-      tokens: `[N, H]`, of a float type or int8.
-      indices: the experts, int32 or int64, `[N, K]` or `[N]`.
+      tokens: `[tokens, width]`, of a float type or int8.
+      indices: the experts, int32 or int64, `[tokens, picks]` or `[tokens]`.
       num_out_tokens: the most rows to return or, if negative, how many to drop from the end.
       padded_mode: must be False.
       soc: the chip.
 
     Returns:
-      The rows, and the int32 row of each pick, `[N * K]`, which `moe_token_unpermute` takes.
+      The rows, and the int32 row of each pick, `[tokens * picks]`, which `moe_token_unpermute`
+      takes.
 
     >>> rows, places = moe_token_permute(jnp.array([[1.0], [2.0]]), jnp.array([[2, 0], [0, 1]]))
     >>> rows.tolist(), places.tolist()

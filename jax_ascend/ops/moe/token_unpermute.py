@@ -90,9 +90,9 @@ def moe_token_unpermute(
     a pick of weight 0, which hides a NaN in its row.
 
     Args:
-      permuted_tokens: `[M, H]`.
-      sorted_indices: int32 `[N * K]`, with the row for pick `j` of token `n` at `n * K + j`.
-      probs: the weights `[N, K]`, of any float type. Without them `K` is 1.
+      permuted_tokens: `[rows, width]`.
+      sorted_indices: int32 `[tokens * picks]`, with each pick's row at `token * picks + pick`.
+      probs: the weights `[tokens, picks]`, of any float type. Without them each token has one pick.
       padded_mode: must be False.
       restore_shape: ignored.
       soc: the chip.

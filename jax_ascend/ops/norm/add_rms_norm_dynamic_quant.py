@@ -147,8 +147,8 @@ def add_rms_norm_dynamic_quant(
     followed by `dynamic_quant`.
 
     Args:
-      x1: float16 or bfloat16, `[..., D]`, as is `x2`.
-      gamma: `[D]` in the input's dtype, as are `beta` and the smoothing scales.
+      x1: float16 or bfloat16, `[..., width]`, as is `x2`.
+      gamma: `[width]` in the input's dtype, as are `beta` and the smoothing scales.
       smooth_scale1: multiplies the values of result 1, and `smooth_scale2` those of result 2.
       epsilon: added to the mean square.
       output_mask: which results to make. By default the second needs both smoothing scales.

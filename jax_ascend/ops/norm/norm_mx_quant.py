@@ -1,7 +1,6 @@
 """`add_rms_norm_dynamic_mx_quant` and `rms_norm_dynamic_mx_quant`."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -105,7 +104,7 @@ def _check_tiling(soc: Soc, args: Arguments, terms: tuple[Spec, ...], weights: l
     tiling.one_of("scale_alg", args.scale_alg, [0] if dtype in FP4 else [0, 1], f"for {dtype}")
 
 
-def _rstd_for_gradients(args: Arguments, requiring_grad: frozenset[str]) -> dict[str, Any]:
+def _rstd_for_gradients(args: Arguments, requiring_grad: frozenset[str]) -> dict[str, object]:
     flags = {name in requiring_grad for name in ("x", "x1", "x2") if getattr(args, name, None)}
     TORCH.require(
         len(flags) < 2,
@@ -148,9 +147,9 @@ def add_rms_norm_dynamic_mx_quant(
     `rms_norm_dynamic_mx_quant(x1 + x2, ...)`.
 
     Args:
-      x1: float16 or bfloat16, `[..., N]`.
+      x1: float16 or bfloat16, `[..., width]`.
       x2: like `x1`.
-      gamma: `[N]`, in float32 or the input's dtype.
+      gamma: `[width]`, in float32 or the input's dtype.
       beta: like `gamma`.
       epsilon: added to the mean square.
       scale_alg: 0, or for FP8 also 1. This and the next two are as in `dynamic_mx_quant`.

@@ -1,7 +1,5 @@
 """`anti_mx_quant`."""
 
-from typing import Any
-
 import jax
 
 from jax_ascend.calling import (
@@ -88,7 +86,7 @@ def _source(x: Spec, src_type: str | None) -> str:
     return E2M1 if src_type is None else str(src_type)
 
 
-def _torch_rules(args: Arguments, _requiring_grad: frozenset[str]) -> dict[str, Any]:
+def _torch_rules(args: Arguments, _requiring_grad: frozenset[str]) -> dict[str, object]:
     TORCH.require(
         not args.x or args.x.dtype != E2M1,
         "x",
@@ -116,7 +114,7 @@ def anti_mx_quant(
 
     Args:
       x: FP8, or FP4 packed in uint8.
-      mxscale: paired E8M0 codes, `[..., ceil(N / 64), 2]`.
+      mxscale: paired E8M0 codes, `[..., ceil(width / 64), 2]`.
       axis: the chip takes only the last.
       dst_type: bfloat16 (15, the default), float16 or float32.
       src_type: what `x` holds, unless it is a `Tensor` that knows. The default is float8_e4m3fn

@@ -113,7 +113,8 @@ def dynamic_block_quant(
     short. A block of zeros gets scale 0.
 
     Args:
-      x: `[M, N]` or `[B, M, N]`, float16 or bfloat16. ascend950 also takes float32.
+      x: `[rows, columns]` or `[batch, rows, columns]`, float16 or bfloat16. ascend950 also takes
+        float32.
       min_scale: if positive, the scale is at most `1 / min_scale`, and larger values saturate.
       round_mode: "round" for hifloat8, and otherwise "rint".
       dst_type: int8, float8_e4m3fn, float8_e5m2 or hifloat8.

@@ -216,10 +216,10 @@ def dynamic_quant(
     multiply in float16, so their bytes differ. Casts saturate, and NaN gives code 0.
 
     Args:
-      input: float16 or bfloat16, `[..., M, H]`.
-      smooth_scales: multiplies `input` first: `[H]`, `[M]` per channel, or `[E, H]` with groups.
-        ascend310p and ascend910 check it and then ignore it.
-      group_index: int32 `[E]`, the cumulative row at which each MoE group ends.
+      input: float16 or bfloat16, `[..., rows, width]`.
+      smooth_scales: multiplies `input` first: `[width]`, `[rows]` per channel, or `[groups, width]`
+        with groups. ascend310p and ascend910 check it and then ignore it.
+      group_index: int32 `[groups]`, the cumulative row at which each MoE group ends.
       dst_type: int8 (the default), int4, float8_e4m3fn, float8_e5m2 or hifloat8. Every spelling of
         int4 packs, though torch_npu packs for `torch.quint4x2` and not for its own 285.
       quant_mode: "pertoken", "pertensor" or "perchannel".
@@ -228,7 +228,7 @@ def dynamic_quant(
 
     Returns:
       `y`, with int4 packed eight to an int32 and hifloat8 as uint8, and the float32 `scale`:
-      `[..., M]` per token, `[1]` per tensor, `[..., H]` per channel.
+      `[..., rows]` per token, `[1]` per tensor, `[..., width]` per channel.
 
     >>> import jax.numpy as jnp
     >>> y, scale = dynamic_quant(jnp.array([[1.0, -127.0, 2.5]], jnp.bfloat16))

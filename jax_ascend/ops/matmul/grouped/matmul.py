@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,7 @@ from jax_ascend.calling.domains import Domain
 from jax_ascend.core.checks import ACLNN, Shape
 from jax_ascend.core.movement import bit_for_bit
 from jax_ascend.core.soc import Soc
+from jax_ascend.core.spec import Spec
 from jax_ascend.kernels.matmul import Sum, Weight, grouped
 from jax_ascend.numerics.variation import PRODUCT_SUM
 from jax_ascend.ops.matmul.forms import Form
@@ -34,8 +35,9 @@ from jax_ascend.ops.matmul.grouped.layouts import Layout
 from jax_ascend.ops.matmul.grouped.scales import Part, check_scales
 from jax_ascend.ops.matmul.scale_words import as_words
 
-# The arguments that hold the weight's scale, offset and bias, where the call uses them.
-_Tables = tuple[str | None, str | None, str | None]
+# The arguments that hold the weight's scale, offset and bias, or "" for one that is unused.
+_Tables = tuple[str, str, str]
+_Item = TypeVar("_Item", Spec, jax.Array)
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
@@ -45,7 +47,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     layout = layouts.choose_layout(arch, args)
     dtypes = forms.operand_dtypes(arch, args)
     form = forms.choose_form(arch, dtypes, args)
-    scale_name = None if form.name == forms.SUMS else forms.scale_argument(dtypes)
+    scale_name = "" if form.name == forms.SUMS else forms.scale_argument(dtypes)
     tables: _Tables = scale_name, "offset" if args.offset else "antiquant_offset", "bias"
     layouts.check_lists(layout, args, [name for name in tables if name and getattr(args, name)])
     forms.check_options(arch, form, layout, args)
@@ -54,7 +56,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
 
     output, parts = args.output_dtype or dtypes[0], []
     for index, (x, weight) in enumerate(pairs):
-        scale, offset, bias = _items(args, tables, index)
+        scale, offset, bias = _items(vars(args), tables, index)
         row_scale = args.per_token_scale and args.per_token_scale[0]
         parts.append(Part(x, weight, row_scale, scale and as_words(scale), offset, bias))
         check_scales(arch, form, output, parts[-1])
@@ -62,7 +64,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     layouts.check_tuning(args)
 
     if form.sum == Sum.RUNNING:  # The bias only makes up for splitting the rows, as A2 does.
-        tables = *tables[:2], None
+        tables = *tables[:2], ""
     build = _one_by_one if layout in (Layout.JOINED, Layout.SEPARATE) else _in_groups
     return dataclasses.replace(
         build(form, layout, output, parts, tables, args),
@@ -70,10 +72,11 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     )
 
 
-def _items(arguments: Arguments, tables: _Tables, index: int) -> list[Any]:
+def _items(
+    lists: Mapping[str, Sequence[_Item] | None], tables: _Tables, index: int
+) -> list[_Item | None]:
     """The scale, offset and bias of one tensor of `weight`, as specs or as arrays."""
-    lists = [name and getattr(arguments, name) for name in tables]
-    return [tensors[index] if tensors else None for tensors in lists]
+    return [tensors[index] if tensors else None for tensors in map(lists.get, tables)]
 
 
 def _one_by_one(
@@ -87,7 +90,7 @@ def _one_by_one(
         if 0 in shapes[index]:
             return jnp.zeros(shapes[index], output)
         codes = parts[index].weight.read_in_place(arrays.weight[index])
-        return products[index](arrays.x[index], Weight(codes, *_items(arrays, tables, index)))
+        return products[index](arrays.x[index], Weight(codes, *_items(vars(arrays), tables, index)))
 
     def kernel(arrays: Arguments) -> list[jax.Array]:
         y = [computed(arrays, index) for index in range(len(parts))]
@@ -127,7 +130,9 @@ def _in_groups(
     grouping = rules.Grouping(list_type, x.rows)
 
     def kernel(arrays: Arguments) -> list[jax.Array]:
-        listed = [Weight(w, *_items(arrays, tables, i)) for i, w in enumerate(read(arrays.weight))]
+        listed = [
+            Weight(w, *_items(vars(arrays), tables, i)) for i, w in enumerate(read(arrays.weight))
+        ]
         experts = listed if layout == Layout.LISTED else listed[0]
         row_scale = arrays.per_token_scale and arrays.per_token_scale[0]
         return [grouped.by_rows(product, grouping.groups(arrays), experts, arrays.x[0], row_scale)]
@@ -190,12 +195,15 @@ def grouped_matmul(
     Every tensor but `group_list` comes in a list, and so does the result. A chip never writes the
     rows past the last group; here they are zero. docs/grouped.md has all the forms and layouts.
 
+    As in refusals, M counts the rows, K the terms of each sum, and N the weight's columns.
+
     Args:
       x: one `[M, K]`, or a tensor for each weight.
-      weight: one `[E, K, N]`, or E matrices. Their scales, offsets and bias are listed likewise.
-      bias: `[E, N]`.
-      scale: of the weight, when `x` is quantised too. Usually `[E, N]`.
-      offset: `[E, 1, N]`, for int8 by int4.
+      weight: one `[experts, K, N]`, or a matrix for each expert. Their scales, offsets and bias are
+        listed likewise.
+      bias: `[experts, N]`.
+      scale: of the weight, when `x` is quantised too. Usually `[experts, N]`.
+      offset: `[experts, 1, N]`, for int8 by int4.
       antiquant_scale: of the weight, when `x` is float16 or bfloat16, and for FP8 by FP4.
       antiquant_offset: added to an integer weight before `antiquant_scale` multiplies it.
       per_token_scale: of the rows. Usually `[M]`.

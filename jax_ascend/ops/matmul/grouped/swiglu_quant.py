@@ -86,13 +86,16 @@ def grouped_matmul_swiglu_quant(
     The left half of the product gates the right one. Each value is rounded to float16 before it is
     rounded to int8. A chip never writes the rows past the last group; here they are zero.
 
+    As in refusals, M counts the rows, K the terms of each sum, and N the weight's columns.
+
     Args:
       x: int8 `[M, K]`.
-      weight: int8 `[E, K, N]`, or int4 in int32 `[E, K, N/8]`. Rank 5 means their NZ bytes.
+      weight: int8 `[experts, K, N]`, or int4 in int32 `[experts, K, N/8]`. Rank 5 means their NZ
+        bytes.
       group_list: the row at which each expert's group ends. int64, or int32 while x64 is off.
-      weight_scale: float `[E, N]`. For int4 it is 64-bit, and may be `[E, J, N]`.
+      weight_scale: float `[experts, N]`. For int4 it is 64-bit, and may be `[experts, slices, N]`.
       x_scale: float32 `[M]`.
-      bias: int4 needs float32 `[E, N]`: 8 times the sum over K of the weight times its scale.
+      bias: int4 needs float32 `[experts, N]`: 8 times the sum over K of the weight times its scale.
         int8 ignores it.
       offset: ignored.
       soc: the chip.

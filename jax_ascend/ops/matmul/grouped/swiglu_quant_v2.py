@@ -233,17 +233,22 @@ def grouped_matmul_swiglu_quant_v2(
     The left half of the product gates the right one. A chip never writes the rows past the last
     group; here they are zero. docs/grouped.md has all the forms.
 
+    As in refusals, M counts the rows, K the terms of each sum, and N the weight's columns.
+
     Args:
       x: `[M, K]` of int8. A2 also takes int4, and ascend950 FP8, HiFloat8 and FP4.
-      weight: a list of one `[E, K, N]`. MX also takes E matrices, and A2 NZ bytes of rank 5.
-      weight_scale: listed like `weight`. `[E, N]`, 64-bit for int4. For MX, `[E, K/64, N, 2]`.
+      weight: a list of one `[experts, K, N]`. MX also takes a matrix for each expert, and A2 NZ
+        bytes of rank 5.
+      weight_scale: listed like `weight`. `[experts, N]`, 64-bit for int4. For MX,
+        `[experts, K/64, N, 2]`.
       x_scale: float32 `[M]`. For MX, `[M, K/64, 2]`.
       group_list: int64, or int32 while x64 is off. It may be traced.
-      smooth_scale: for int4 by int4, `[E, N/2]` or `[E]`. It multiplies the gated values.
-      weight_assist_matrix: int8 by int4 needs a list of one float32 `[E, N]`: 8 times the sum over
-        K of the weight times its scale.
+      smooth_scale: for int4 by int4, `[experts, N/2]` or `[experts]`. It multiplies the gated
+        values.
+      weight_assist_matrix: int8 by int4 needs a list of one float32 `[experts, N]`: 8 times the sum
+        over K of the weight times its scale.
       bias: no chip takes it.
-      dequant_mode: 2 for MX, 1 for 64-bit scales of shape `[E, J, N]`, and otherwise 0.
+      dequant_mode: 2 for MX, 1 for 64-bit scales of shape `[experts, slices, N]`, and otherwise 0.
       dequant_dtype: what ascend950 rounds the gated values to. It refuses the default.
       quant_mode: 2 for MX, and otherwise 0.
       quant_dtype: of `y`.
