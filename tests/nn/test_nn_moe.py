@@ -206,7 +206,7 @@ def test_a_chip_without_the_scheme_refuses_it():
         ({"scheme": "w4a4"}, "w4a4 has no method for experts"),
         ({"scheme": "w8a8", "soc": A2, "inner": 8}, "^grouped_matmul_swiglu_quant on ascend910b"),
         ({"scheme": "mxfp4", "inner": 12}, "8 must divide its last two axes"),
-        ({"change": lambda x, r, a, b: (x, r, b, a)}, r"\[E, H, 2 \* J\] and \[E, J, H\]"),
+        ({"change": lambda x, r, a, b: (x, r, b, a)}, r"and \[experts, inner, width\]"),
         ({"change": lambda x, r, a, b: (x[:2], r, a, b)}, "leading axes of `x`"),
         ({"change": lambda x, r, a, b: (x, r, nn.prepare(a, "bf16"), b)}, "prepared for bf16"),
         (
