@@ -13,10 +13,17 @@ from jax_ascend.comparison import compare as compare
 from jax_ascend.core.errors import AclnnError as AclnnError
 from jax_ascend.core.soc import use_soc as use_soc
 from jax_ascend.core.tensor import Tensor as Tensor
+from jax_ascend.ops.activation.apply_rotary_pos_emb import (
+    apply_rotary_pos_emb as apply_rotary_pos_emb,
+)
 from jax_ascend.ops.activation.clipped_swiglu import clipped_swiglu as clipped_swiglu
 from jax_ascend.ops.activation.dequant_swiglu_quant import (
     dequant_swiglu_quant as dequant_swiglu_quant,
 )
+from jax_ascend.ops.activation.fast_gelu import fast_gelu as fast_gelu
+from jax_ascend.ops.activation.interleave_rope import interleave_rope as interleave_rope
+from jax_ascend.ops.activation.mrope import mrope as mrope
+from jax_ascend.ops.activation.rotary_embedding import rotary_embedding as rotary_embedding
 from jax_ascend.ops.activation.rotary_mul import rotary_mul as rotary_mul
 from jax_ascend.ops.activation.swiglu import swiglu as swiglu
 from jax_ascend.ops.activation.swiglu_mx_quant import swiglu_mx_quant as swiglu_mx_quant
@@ -26,7 +33,12 @@ from jax_ascend.ops.attention.fused_infer import (
 from jax_ascend.ops.attention.fused_infer import (
     fused_infer_attention_score_v2 as fused_infer_attention_score_v2,
 )
+from jax_ascend.ops.cache.gather_pa_kv_cache import gather_pa_kv_cache as gather_pa_kv_cache
+from jax_ascend.ops.cache.kv_rmsnorm_rope_cache import (
+    kv_rmsnorm_rope_cache as kv_rmsnorm_rope_cache,
+)
 from jax_ascend.ops.cache.reshape_and_cache import reshape_and_cache as reshape_and_cache
+from jax_ascend.ops.cache.scatter_nd_update import scatter_nd_update_ as scatter_nd_update_
 from jax_ascend.ops.cache.scatter_pa_kv_cache import scatter_pa_kv_cache as scatter_pa_kv_cache
 from jax_ascend.ops.math.addcdiv import addcdiv as addcdiv
 from jax_ascend.ops.math.addcdiv import addcdiv_ as addcdiv_
@@ -34,6 +46,7 @@ from jax_ascend.ops.math.exp import exp as exp
 from jax_ascend.ops.math.exp import exp_ as exp_
 from jax_ascend.ops.math.format_cast import format_cast as format_cast
 from jax_ascend.ops.math.roll import roll as roll
+from jax_ascend.ops.math.top_k_top_p import top_k_top_p as top_k_top_p
 from jax_ascend.ops.matmul.convert_weight_to_int4pack import (
     convert_weight_to_int4pack as convert_weight_to_int4pack,
 )
@@ -46,6 +59,9 @@ from jax_ascend.ops.matmul.grouped.swiglu_quant_v2 import (
 )
 from jax_ascend.ops.matmul.quant_matmul import quant_matmul as quant_matmul
 from jax_ascend.ops.matmul.trans_quant_param import trans_quant_param as trans_quant_param
+from jax_ascend.ops.matmul.transpose_batchmatmul import (
+    transpose_batchmatmul as transpose_batchmatmul,
+)
 from jax_ascend.ops.matmul.weight_quant_batchmatmul import (
     weight_quant_batchmatmul as weight_quant_batchmatmul,
 )
@@ -66,6 +82,7 @@ from jax_ascend.ops.norm.norm_mx_quant import (
 )
 from jax_ascend.ops.norm.norm_mx_quant import rms_norm_dynamic_mx_quant as rms_norm_dynamic_mx_quant
 from jax_ascend.ops.norm.rms_norm import add_rms_norm as add_rms_norm
+from jax_ascend.ops.norm.rms_norm import gemma_rms_norm as gemma_rms_norm
 from jax_ascend.ops.norm.rms_norm import rms_norm as rms_norm
 from jax_ascend.ops.quant.anti_mx_quant import anti_mx_quant as anti_mx_quant
 from jax_ascend.ops.quant.dynamic_block_quant import dynamic_block_quant as dynamic_block_quant

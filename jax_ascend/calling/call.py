@@ -150,11 +150,17 @@ class Call:
             with varied(Variation(steps, tuple(ulps), unrounded)):
                 values = self._evaluate(self.recipe.kernel, self._arrays(storages))
             return {
-                name: self.results[name].spec.read(self._updated(name, storages, value))
-                if isinstance(value, Update)
-                else value
+                name: updated(name, storages, value) if isinstance(value, Update) else value
                 for name, value in values.items()
             }
+
+        def updated(name: str, storages: list[Any], update: Update) -> jax.Array:
+            """Parts that skipped their last cast are wider than the argument, which follows."""
+            index = self._inputs.index(self.updates[name])
+            spec = self.results[name].spec
+            if update.parts.dtype == spec.storage_dtype:
+                return spec.read(self._updated(name, storages, update))
+            return update.applied_to(spec.read(storages[index]).astype(update.parts.dtype))
 
         return jax.jit(compute, static_argnums=(2, 3))
 

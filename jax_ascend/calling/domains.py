@@ -1,4 +1,4 @@
-"""The values that an integer tensor may hold, where any number will not do.
+"""The values that a tensor of indices or the like may hold, where any number will not do.
 
 A chip's host never sees values, so no operator refuses them. `golden` draws valid ones, and
 `compare` gives no verdict on a call whose values leave the chip's results undefined.
@@ -29,11 +29,13 @@ class Domain:
       draw: gives integers of a shape. They are converted to the tensor's own integer type.
       fault: says what is wrong with some values, if anything. Without it, all are harmless.
       is_used: says which elements the chip uses, where other tensors decide that.
+      is_real: whether it is for a float tensor, and draws real numbers.
     """
 
     draw: Callable[[np.random.Generator, Shape], np.ndarray]
     fault: Callable[[np.ndarray], str | None] | None = None
     is_used: Callable[[Reader], np.ndarray] | None = None
+    is_real: bool = False
 
     def within(
         self,
@@ -85,24 +87,72 @@ def picks_among(count: int) -> Domain:
     return Domain(draw)
 
 
-def slots_among(count: int, *, may_overrun: bool = False, used: int | None = None) -> Domain:
+def slots_among(
+    count: int, *, may_overrun: bool = False, used: int | None = None, caches: int = 1
+) -> Domain:
     """Slots of a cache that has `count`. A negative one is padding, and tokens that share one race.
 
-    `may_overrun` says that the chip skips a slot past the end, and `used` how many it reads.
+    Args:
+      may_overrun: whether the chip skips a slot past the end.
+      used: how many of them it reads, if not all.
+      caches: how many caches take an equal share of them in turn.
     """
 
     def draw(random: np.random.Generator, shape: Shape) -> np.ndarray:
-        size = math.prod(shape)
-        slots = np.full(size, -1)
-        slots[:count] = random.choice(count, min(size, count), replace=False)
+        slots = np.full((caches, math.prod(shape) // caches), -1)
+        for own in slots:
+            own[:count] = random.choice(count, min(len(own), count), replace=False)
         return slots.reshape(shape)
 
     def fault(values: np.ndarray) -> str | None:
-        slots = values.ravel()[:used]
+        slots = values.reshape(caches, -1)[:, :used]
         if not may_overrun and slots.size and (high := int(slots.max())) >= count:
             return f"holds {high}, but the cache has only {count} slots"
-        written, times = np.unique(slots[(slots >= 0) & (slots < count)], return_counts=True)
-        return f"gives slot {written[times > 1][0]} to several tokens" if any(times > 1) else None
+        for own in slots:
+            if shared := _repeated(own[(own >= 0) & (own < count), None]):
+                return f"gives slot {shared[0]} to several tokens"
+        return None
+
+    return Domain(draw, fault)
+
+
+def places_in(sizes: Shape, *, may_miss: bool) -> Domain:
+    """Tuples that index axes of `sizes`, and that differ if there are enough."""
+
+    def draw(random: np.random.Generator, shape: Shape) -> np.ndarray:
+        count, total = math.prod(shape[:-1]), math.prod(sizes)
+        flat = random.choice(total, count, replace=count > total)
+        return np.stack(np.unravel_index(flat, sizes), -1).reshape(shape)
+
+    def fault(values: np.ndarray) -> str | None:
+        places = values.reshape(-1, len(sizes))
+        is_inside = ((places >= 0) & (places < sizes)).all(1)
+        if not (may_miss or is_inside.all()):
+            return f"holds {places[~is_inside][0].tolist()}, which is outside {list(sizes)}"
+        shared = _repeated(places[is_inside])
+        return f"holds {shared} more than once" if shared else None
+
+    return Domain(draw, fault)
+
+
+def _repeated(rows: np.ndarray) -> list[int] | None:
+    distinct, times = np.unique(rows, axis=0, return_counts=True)
+    return distinct[times > 1][0].tolist() if (times > 1).any() else None
+
+
+def sequence_lengths(rows: int, *, longest: int, are_summed: bool, may_overrun: bool) -> Domain:
+    """Lengths that fit `rows` together, or their running sums from 0. `longest` bounds a draw."""
+    sizes = group_sizes(rows, may_overrun=may_overrun)
+
+    def draw(random: np.random.Generator, shape: Shape) -> np.ndarray:
+        lengths = np.minimum(sizes.draw(random, (shape[0] - are_summed,)), longest)
+        return np.cumsum([0, *lengths]) if are_summed else lengths
+
+    def fault(values: np.ndarray) -> str | None:
+        if are_summed and values[0]:
+            return f"starts with {values[0]}, but running sums start with 0"
+        assert sizes.fault is not None
+        return sizes.fault(np.diff(values) if are_summed else values)
 
     return Domain(draw, fault)
 
@@ -160,6 +210,7 @@ def _fault_of_pairs(pairs: np.ndarray) -> str | None:
 
 
 permutation = Domain(lambda random, shape: random.permutation(math.prod(shape)).reshape(shape))
+fractions = Domain(lambda random, shape: random.random(shape), is_real=True)
 # E8M0 scales from 2**-7 to 1.
 exponent_codes = Domain(lambda random, shape: random.integers(120, 128, shape))
 # 64-bit scales that hold a float32 from 2**-10 to 2**-6.

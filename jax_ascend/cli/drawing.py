@@ -17,7 +17,7 @@ def drawn(
     """The storage of a tensor: normal floats, uniform integers, or values from its `domain`."""
     word, shape = spec.storage_dtype, spec.shape
     domain = exponent_codes if spec.dtype == E8M0 else domain
-    if domain and word.kind in "iub":
+    if domain and (domain.is_real or word.kind in "iub"):
         words = domain.draw(random, shape).astype(word)
     elif word.kind == "b":
         words = random.random(shape) < 0.5

@@ -32,6 +32,12 @@ def padded_to_even(row: jax.Array) -> jax.Array:
     return jnp.concatenate([row, jnp.zeros(1, row.dtype)]) if len(row) % 2 else row
 
 
+@step(lambda *pieces: ShapedArray((sum(piece.size for piece in pieces),), pieces[0].dtype))
+def concatenate(*pieces: jax.Array) -> jax.Array:
+    """In a row kernel, this can only be a result."""
+    return from_bits(jnp.concatenate(list(map(to_bits, pieces))), pieces[0].dtype)
+
+
 @step(lambda even, odd: ShapedArray((2 * even.size,), even.dtype))
 def interleave(even: jax.Array, odd: jax.Array) -> jax.Array:
     """Undoes `alternate`."""

@@ -39,6 +39,11 @@ def narrow(x: jax.Array, dtype: DTypeLike) -> jax.Array:
     return x if dtype == x.dtype else guarded.exact_convert(x, dtype=np.dtype(dtype))
 
 
+def bfloat16_ties_away(x: jax.Array) -> jax.Array:
+    """`narrow` of float32 to bfloat16, but a tie goes away from zero."""
+    return from_bits(jnp.where(x != x, QUIET_NAN, to_bits(x)) + (1 << 15) >> 16, jnp.bfloat16)
+
+
 def round_to(x: jax.Array, dtype: DTypeLike) -> jax.Array:
     """The float32 value of `x` rounded to `dtype`."""
     return x if dtype == jnp.float32 else widen(narrow(x, dtype))

@@ -21,9 +21,7 @@ def patch(tensor: torch.Tensor, update: Update) -> torch.Tensor:
         words = np.from_dlpack(host_of(tensor).detach().view(_WORDS[tensor.itemsize]))
         index, parts = tuple(places[is_inside].T), np.asarray(update.parts).view(words.dtype)
         parts = parts if is_inside.all() else parts[is_inside]
-        if not depth:
-            words[...] = parts[-1].reshape(words.shape)
-        elif View(words.shape, tensor.stride(), 0).reshaped(shape):
+        if View(words.shape, tensor.stride(), 0).reshaped(shape):
             words.reshape(shape)[index] = parts
         else:  # No strides give that shape, so each element is addressed by its number.
             size = math.prod(shape[depth:])

@@ -1,4 +1,4 @@
-"""The SwiGLU gates of one row, plain and clipped, alone or before an MX quantiser."""
+"""Sigmoid gates: SwiGLU, plain and clipped, alone or before an MX quantiser, and a fast GELU."""
 
 import dataclasses
 from typing import Literal, NamedTuple
@@ -51,6 +51,11 @@ class Gate:
 def gated(row: jax.Array, *, gate: Gate) -> jax.Array:
     """In the row's own dtype."""
     return exact.narrow(gate(row), row.dtype)
+
+
+def self_gated(x: jax.Array, *, slope: float, flushes: bool) -> jax.Array:
+    """One element times the sigmoid of `slope` times itself, in its own dtype."""
+    return exact.narrow(SIGMOID.vary(exponential.gate(exact.widen(x), slope, flushes)), x.dtype)
 
 
 def gated_to_mx(

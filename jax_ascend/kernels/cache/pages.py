@@ -35,6 +35,12 @@ class Pages:
             return self.blocks, self.block_size, self.heads, self.head_size
         return self.blocks, self.heads * self.head_size // self.tile, self.block_size, self.tile
 
+    def own_slots(self, places: jax.Array) -> jax.Array:
+        """The slots of `places`, which come as an equal share for each block in turn."""
+        places = places.reshape(self.blocks, -1)
+        starts = self.block_size * jnp.arange(self.blocks, dtype=places.dtype)[:, None]
+        return jnp.where((places >= 0) & (places < self.block_size), starts + places, -1).ravel()
+
     def store(self, tokens: jax.Array, slots: jax.Array) -> Update:
         """Token n goes to slot `slots[n]`. A slot outside the cache gives a block outside it."""
         block, place = jnp.divmod(slots, self.block_size)

@@ -32,12 +32,16 @@ class Norm:
       flushes: whether the root takes a subnormal mean for zero.
       refines_root: most kernels compute `1 / sqrt(m)` in that order. With this it is `sqrt(1 / m)`,
         which stands for the nearly exact root of ascend950's fused kernels.
+      divides: whether `s` is divided by the root, and not multiplied by `rstd`.
+      adds_one_to_gamma: Gemma stores its weights less 1.
       rounds_sum_for_rstd: this and the others name values that are rounded to the terms' dtype.
     """
 
     epsilon: float
     flushes: bool
     refines_root: bool = False
+    divides: bool = False
+    adds_one_to_gamma: bool = False
     rounds_sum_for_rstd: bool = False
     rounds_sum_for_y: bool = False
     rounds_before_gamma: bool = False
@@ -55,16 +59,24 @@ class Norm:
         wide = functools.reduce(exact.add, map(exact.widen, terms))
         total = exact.narrow(wide, dtype)
         sums = {False: wide, True: exact.widen(total)}
-        rstd = self._rstd(sums[self.rounds_sum_for_rstd])
-        y = rounded_if(self.rounds_before_gamma, exact.multiply(sums[self.rounds_sum_for_y], rstd))
+        mean = self._mean_square(sums[self.rounds_sum_for_rstd])
+        y, rstd = sums[self.rounds_sum_for_y], self._rstd(mean)
+        if self.divides:
+            y = exact.divide(y, NORM_SUM.vary(exact.square_root(mean)), self.flushes)
+        else:
+            y = exact.multiply(y, rstd)
+        y = rounded_if(self.rounds_before_gamma, y)
+        gamma = exact.add(gamma, 1) if self.adds_one_to_gamma else gamma
         y = rounded_if(self.rounds_before_beta, exact.scale_and_shift(y, gamma, None))
         y = exact.scale_and_shift(y, None, beta)
         return Normalised(y, exact.narrow(rstd, jnp.float32), total if len(terms) > 1 else None)
 
-    def _rstd(self, x: jax.Array) -> jax.Array:
+    def _mean_square(self, x: jax.Array) -> jax.Array:
         mean = exact.multiply(sum_of_squares(x), np.float32(1) / np.float32(len(x)))
         mean = exact.add(mean, self.epsilon)
-        mean = exact.flush(mean) if self.flushes else mean
+        return exact.flush(mean) if self.flushes else mean
+
+    def _rstd(self, mean: jax.Array) -> jax.Array:
         if self.refines_root:
             return NORM_SUM.vary(exact.square_root(exact.divide(1, mean)))
         return NORM_SUM.vary(exact.divide(1, exact.square_root(mean)))

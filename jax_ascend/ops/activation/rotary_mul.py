@@ -21,6 +21,7 @@ from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.activation import rotary
+from jax_ascend.ops.activation.rotary_rules import WIDEST_ON_950, check_tables, check_width
 
 _MODES = ("half", "interleave", "quarter", "interleave-half")
 _WIDEST_ON_A2 = 896
@@ -38,7 +39,7 @@ _CHIPS = {
     Arch.ASCEND910: _Chip({"half": None}, is_fused=False),
     Arch.ASCEND310P: _Chip({"half": None}, is_fused=False),
     Arch.A2: _Chip({"half": _WIDEST_ON_A2, "interleave": None}, limits_sharing=True),
-    Arch.ASCEND950: _Chip(dict.fromkeys(_MODES, 1024), takes_matrix=False),
+    Arch.ASCEND950: _Chip(dict.fromkeys(_MODES, WIDEST_ON_950), takes_matrix=False),
 }
 
 
@@ -64,17 +65,11 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         dtype = promote(dtype, promote(cos.dtype, sin.dtype))
         steps: tuple[str, ...] = ("Chunk", "Neg", "Concat", "Mul", "Mul", "Add")
     else:
-        _check_tables(x, cos, sin)
+        check_tables(x, cos, sin)
         name = "RotaryPositionEmbedding" if chip.is_fused else "RotaryMul"
         steps = launch(name, x, cos, sin, matrix)
     TILING.multiple(x, -1, 4 if mode == "quarter" else 2, f"for mode {mode}")
-    widest = _WIDEST_ON_A2 if matrix else chip.max_widths[mode]
-    TILING.require(
-        widest is None or x.shape[-1] <= widest,
-        "input",
-        f"the last axis of `input` has size {x.shape[-1]}, but must be at most {widest}",
-        "If it holds several heads, give them an axis of their own",
-    )
+    check_width(x, _WIDEST_ON_A2 if matrix else chip.max_widths[mode])
     if matrix:
         ACLNN.same_dtype(matrix, x)
         TILING.rank(x, 4, 4, "with `rotate`")
@@ -87,7 +82,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     results = {"y": Result.values(shape, dtype)}
     if 0 in shape:
         return Recipe(results)
-    rotation = rotary.Rotation(mode, chip.is_fused, dtype)
+    rotation = rotary.Rotation(mode, chip.is_fused, dtype, rounds_tables=True)
 
     def operands(arrays: Arguments) -> tuple[jax.Array, ...]:
         return arrays.input, arrays.r1, arrays.r2, *([arrays.rotate] if matrix else [])
@@ -97,25 +92,6 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         lambda arrays: rotation.exact(*operands(arrays)),
         steps,
         formula=lambda arrays: rotation.plain(*operands(arrays)),
-    )
-
-
-def _check_tables(x: Spec, cos: Spec, sin: Spec) -> None:
-    remedy = "Give it an axis of size 1 for each axis of `input` that shares its values"
-    TILING.rank(cos, x.rank, x.rank, "like `input`", remedy)
-    TILING.same_shape(sin, cos)
-    TILING.require(
-        all(n in (1, m) for n, m in zip(cos.shape[:-1], x.shape, strict=False)),
-        "r1",
-        f"`r1` has shape {list(cos.shape)}, which does not broadcast to `input`'s {list(x.shape)}",
-        "Put the tables' axes in the order of the input's, with size 1 where they are shared",
-    )
-    TILING.require(
-        cos.shape[-1] == x.shape[-1],
-        "r1",
-        f"`r1` has shape {list(cos.shape)}, but needs the last axis of `input`, {list(x.shape)}",
-        "Give each element its own entry. Half-width tables go twice side by side for mode half, "
-        "and each entry twice in a row for interleave",
     )
 
 

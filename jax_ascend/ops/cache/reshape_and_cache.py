@@ -22,28 +22,28 @@ _HALVES = ("float16", "bfloat16")
 _DTYPES = (*_HALVES, "int8")
 
 
-class _Support(NamedTuple):
+class _Chip(NamedTuple):
     has_rows: bool  # Without them, a plain cache is taken for tiles.
     implements_tiles: bool = True
     implements_int8: bool = True
 
 
-_SUPPORT = {
-    Arch.ASCEND950: _Support(has_rows=True, implements_tiles=False),
-    Arch.A2: _Support(has_rows=True),
-    Arch.ASCEND310P: _Support(has_rows=False, implements_int8=False),
-    Arch.ASCEND910: _Support(has_rows=False, implements_int8=False),
+_CHIPS = {
+    Arch.ASCEND950: _Chip(has_rows=True, implements_tiles=False),
+    Arch.A2: _Chip(has_rows=True),
+    Arch.ASCEND310P: _Chip(has_rows=False, implements_int8=False),
+    Arch.ASCEND910: _Chip(has_rows=False, implements_int8=False),
 }
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
-    key, value, slots, support = args.key, args.value, args.slot_indices, _SUPPORT[soc.arch]
+    key, value, slots, chip = args.key, args.value, args.slot_indices, _CHIPS[soc.arch]
     caches = key_cache, value_cache = args.key_cache, args.value_cache
     atb.check_written(*caches)
     atb.check_not_empty(key, value, *caches, slots)
     atb.check_plain(key, value, slots)
-    is_tiled = atb.check_labels(*caches) or not support.has_rows
-    _check_dtypes(args, support, is_tiled)
+    is_tiled = atb.check_labels(*caches) or not chip.has_rows
+    _check_dtypes(args, chip, is_tiled)
     atb.check_bfloat16(soc, key, value)
     for tensor, rank in ((key, 3), (value, 3), (key_cache, 4), (value_cache, 4), (slots, 1)):
         atb.RANK.rank(tensor, rank, rank)
@@ -63,19 +63,19 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     )
 
 
-def _check_dtypes(args: Arguments, support: _Support, is_tiled: bool) -> None:
+def _check_dtypes(args: Arguments, chip: _Chip, is_tiled: bool) -> None:
     key, value = args.key, args.value
     atb.MIX.dtype(key, _DTYPES)
     atb.MIX.same_dtype(args.key_cache, key)
     atb.MIX.same_dtype(args.value_cache, value)
     atb.MIX.dtype(args.slot_indices, ["int32"])
-    if key.dtype == "int8" and not support.implements_int8:
+    if key.dtype == "int8" and not chip.implements_int8:
         not_implemented(key, "an int8 cache on this chip", "Keep the cache in float16")
     if is_tiled:
         atb.MIX.dtype(value, _HALVES, "in a cache of tiles")
     else:
         atb.MIX.same_dtype(value, key)
-    if is_tiled and not support.implements_tiles:
+    if is_tiled and not chip.implements_tiles:
         not_implemented("key_cache", "a labelled cache on this chip", "Use `scatter_pa_kv_cache`")
 
 

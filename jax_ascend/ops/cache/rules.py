@@ -1,10 +1,7 @@
 """The dtypes that the cache operators share."""
 
-from collections.abc import Container
-
-from jax_ascend.core.checks import ACLNN
 from jax_ascend.core.dtypes import FP8
-from jax_ascend.core.soc import Arch, Soc
+from jax_ascend.core.soc import Arch
 
 INDEX_DTYPES = ("int32", "int64")
 _ON_A2 = ("float16", "bfloat16", "int8")
@@ -12,7 +9,3 @@ CACHE_DTYPES = {
     Arch.A2: _ON_A2,
     Arch.ASCEND950: (*_ON_A2, "float32", "uint8", "int16", "uint16", "int32", "uint32", *FP8),
 }
-
-
-def check_available(soc: Soc, table: Container[Arch]) -> None:
-    ACLNN.reporting("an unknown status").available(soc.arch in table)

@@ -14,32 +14,36 @@ from jax_ascend.calling import (
     launch,
     operator,
 )
-from jax_ascend.core.checks import ACLNN, TILING, not_implemented
+from jax_ascend.core.checks import ACLNN, LOOKUP, TILING, not_implemented
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.kernels.cache.pages import Pages
 from jax_ascend.ops.cache import layouts
-from jax_ascend.ops.cache.rules import CACHE_DTYPES, INDEX_DTYPES, check_available
+from jax_ascend.ops.cache.rules import CACHE_DTYPES, INDEX_DTYPES
 
 _TILES, _ROWS = "PA_NZ", ("Norm", "", None)
 
 
-class _Rules(NamedTuple):
-    takes_int8_values_alone: bool
-    takes_more_tokens_than_slots: bool
-    ignores_spare_slots: bool
-    skips_slots_past_the_end: bool
-    largest_block_of_tiles: int | None
+class _Chip(NamedTuple):
+    takes_int8_values_alone: bool = False
+    takes_more_tokens_than_slots: bool = False
+    skips_slots_past_the_end: bool = False
+    ignores_spare_slots: bool = False
+    largest_block_of_tiles: int | None = None
 
 
-_RULES = {
-    Arch.ASCEND950: _Rules(True, True, False, True, None),
-    Arch.A2: _Rules(False, False, True, False, 65535),
+_CHIPS = {
+    Arch.A2: _Chip(ignores_spare_slots=True, largest_block_of_tiles=65535),
+    Arch.ASCEND950: _Chip(
+        takes_int8_values_alone=True,
+        takes_more_tokens_than_slots=True,
+        skips_slots_past_the_end=True,
+    ),
 }
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
-    check_available(soc, _RULES)
-    key, value, slots, rules = args.key, args.value, args.slot_mapping, _RULES[soc.arch]
+    LOOKUP.chip(soc, _CHIPS)
+    key, value, slots, chip = args.key, args.value, args.slot_mapping, _CHIPS[soc.arch]
     caches = key_cache, value_cache = args.key_cache, args.value_cache
     results, pairs = layouts.copied_into(*caches), ((key, key_cache), (value, value_cache))
     if all(tokens.is_empty or cache.is_empty for tokens, cache in pairs):
@@ -60,25 +64,25 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     if args.cache_mode in _ROWS:
         ACLNN.same_dtype(value, key)
 
-    keys, values = _check_tiling(args, rules)
+    keys, values = _check_tiling(args, chip)
     return Recipe(
         results,
         layouts.storing(keys, values, "slot_mapping"),
         launch("ScatterPaKvCache", key, value, slots, outputs=0),
         domains={
             "slot_mapping": domains.slots_among(
-                keys.slots, may_overrun=rules.skips_slots_past_the_end, used=key.shape[0]
+                keys.slots, may_overrun=chip.skips_slots_past_the_end, used=key.shape[0]
             )
         },
     )
 
 
-def _check_tiling(args: Arguments, rules: _Rules) -> tuple[Pages, Pages]:
+def _check_tiling(args: Arguments, chip: _Chip) -> tuple[Pages, Pages]:
     key, value, slots, is_tiled = args.key, args.value, args.slot_mapping, args.cache_mode == _TILES
     key_cache, value_cache = args.key_cache, args.value_cache
     if args.cache_mode not in _ROWS:
         TILING.one_of("cache_mode", args.cache_mode, [_ROWS[0], _TILES])
-    if value.dtype == "int8" and not rules.takes_int8_values_alone:
+    if value.dtype == "int8" and not chip.takes_int8_values_alone:
         TILING.dtype(key, ["int8"], "beside an int8 `value`")
     for tensor, rank in ((key, 3), (value, 3), (slots, 1)):
         TILING.rank(tensor, rank, rank)
@@ -90,11 +94,11 @@ def _check_tiling(args: Arguments, rules: _Rules) -> tuple[Pages, Pages]:
     remedy = 'For caches of shape [P, S, H, D], pass `cache_mode="Norm"`' * is_tiled
     keys, values = check(TILING, key_cache, key, remedy), check(TILING, value_cache, value, remedy)
     layouts.check_same_slots(TILING, value_cache, values, key_cache, keys)
-    count, largest = key.shape[0], rules.largest_block_of_tiles
-    if not (rules.ignores_spare_slots and slots.size > count):
+    count, largest = key.shape[0], chip.largest_block_of_tiles
+    if not (chip.ignores_spare_slots and slots.size > count):
         TILING.shape(slots, (count,), when="for the tokens of `key`")
     TILING.require(
-        rules.takes_more_tokens_than_slots or count <= keys.slots,
+        chip.takes_more_tokens_than_slots or count <= keys.slots,
         key,
         f"`key` has {count} tokens, but the caches have only {keys.slots} slots",
         "Leave out the padding, or write the tokens in several calls",

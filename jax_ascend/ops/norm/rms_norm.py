@@ -1,4 +1,4 @@
-"""`rms_norm` and `add_rms_norm`."""
+"""`rms_norm`, `gemma_rms_norm` and `add_rms_norm`."""
 
 import functools
 from typing import NamedTuple
@@ -39,6 +39,8 @@ _CHIPS = {
     Arch.ASCEND950: _Chip(takes_float32_gamma=True),
 }
 
+_CHIPS_FOR_GEMMA = {Arch.A2: _Chip(), Arch.ASCEND950: _Chip(takes_float32_gamma=True)}
+
 
 class _ChipWithAdd(NamedTuple):
     writes_rstd: bool = True
@@ -52,9 +54,11 @@ _CHIPS_WITH_ADD = {
 }
 
 
-def _contract(soc: Soc, args: Arguments) -> Recipe:
-    x, gamma, chip = args.input, args.gamma, _CHIPS[soc.arch]
+def _contract(soc: Soc, args: Arguments, *, for_gemma: bool = False) -> Recipe:
+    x, gamma, chips = args.input, args.gamma, _CHIPS_FOR_GEMMA if for_gemma else _CHIPS
     TORCH.rank(gamma, most=x.rank)
+    LOOKUP.chip(soc, chips)
+    chip = chips[soc.arch]
     ACLNN.dtype(x, soc.floats)
     ACLNN.dtype(gamma, [x.dtype, "float32"] if chip.takes_float32_gamma else [x.dtype])
     _check_not_empty(gamma)
@@ -62,8 +66,10 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     TILING.rank(gamma, 1, MAX_RANK)
     twice = x.dtype == "float16" and gamma.size <= chip.widest_rounded_twice
     results = {"y": Result.values(x.shape, x.dtype).behind(NORM_SUM), "rstd": rstd_result(x, gamma)}
-    norm = Norm(args.epsilon, soc.divider_flushes, rounds_before_gamma=twice)
-    return _recipe(soc, args, "RmsNorm", [x], results, norm)
+    norm = Norm(
+        args.epsilon, soc.divider_flushes, adds_one_to_gamma=for_gemma, rounds_before_gamma=twice
+    )
+    return _recipe(soc, args, "GemmaRmsNorm" if for_gemma else "RmsNorm", [x], results, norm)
 
 
 def _contract_with_add(soc: Soc, args: Arguments) -> Recipe:
@@ -134,6 +140,7 @@ def _recipe(
         mean_square = jnp.square(total).mean(range(-gamma.rank, 0), keepdims=True)
         rstd = jax.lax.rsqrt(mean_square + epsilon)
         weight = jnp.broadcast_to(arrays.gamma.astype(jnp.float32), total.shape)
+        weight = weight + 1 if norm.adds_one_to_gamma else weight
         return {"y": total * rstd * weight, "rstd": rstd, "x": total}
 
     steps = launch(name, *terms, gamma, outputs=len(results))
@@ -163,6 +170,20 @@ def rms_norm(
     ([[1.0, -3.0]], [[0.5]])
     """
     return dispatch(rms_norm, locals())
+
+
+@operator(functools.partial(_contract, for_gemma=True), "y", "rstd", look_alikes=USUAL_EPSILONS)
+def gemma_rms_norm(
+    input: Operand[Out], gamma: Operand[Out], epsilon: float = 1e-6, *, soc: str | None = None
+) -> tuple[Out, Out]:
+    """`rms_norm` with the weights `gamma + 1`, from A2 on. The 1 is added in float32.
+
+    `gamma` has the input's dtype, or on ascend950 also float32.
+
+    >>> gemma_rms_norm(jnp.array([[2.0, -2.0]]), jnp.array([0.0, 2.0]), 0.0)[0].tolist()
+    [[1.0, -3.0]]
+    """
+    return dispatch(gemma_rms_norm, locals())
 
 
 @operator(_contract_with_add, "y", "rstd", "x", look_alikes=USUAL_EPSILONS)

@@ -82,7 +82,7 @@ def _reshape(
 def _scatter_samples(rows: int, width: int) -> list[Sample]:
     def sample(name: str, *tensors: Any, **changes: Any) -> Sample:
         call = _scatter(*tensors, 3, slot_mapping=scattered(rows, 48), **changes)
-        return Sample(name, rows=Rows.MIXED, **call)
+        return Sample(name, rows=Rows.MIXED, slow=name == "tiles by head", **call)
 
     return [
         sample("", bf16(rows, 2, width), bf16(rows, 2, 24), rows_of),
@@ -94,7 +94,7 @@ def _scatter_samples(rows: int, width: int) -> list[Sample]:
 def _reshape_samples(rows: int, width: int) -> list[Sample]:
     def sample(name: str, *tensors: Any, **changes: Any) -> Sample:
         call = _reshape(*tensors, 3, 32, slot_indices=scattered(rows, 96), **changes)
-        return Sample(name, rows=Rows.MIXED, **call)
+        return Sample(name, rows=Rows.MIXED, slow=name == "plain tiles", **call)
 
     return [
         sample("", bf16(rows, 2, width), bf16(rows, 2, 24), rows_of),

@@ -74,6 +74,12 @@ _PLAIN_LIMITS = [
     Limit("aclnn", "`gamma` is empty", **_plain(bf16(4, Pair(1, 0)), bf16(Pair(1, 0)))),
     Limit("tiling", "`gamma` has shape", **_plain(bf16(0, Pair(64, 8)))),
 ]
+_GEMMA_LIMITS = [
+    *_shared_limits(_plain, "tiling"),
+    Limit("aclnn", "does not have", **_plain(f16(4, 64), f16(64)), soc=Pair(A2, ASCEND310P)),
+    Limit("aclnn", "`gamma` has dtype", **_plain(gamma=f32(64)), soc=Pair(ASCEND950, A2)),
+    Limit("aclnn", "`gamma` is empty", **_plain(bf16(4, Pair(1, 0)), bf16(Pair(1, 0)))),
+]
 _ADDED_LIMITS = [
     *_shared_limits(_added, "aclnn"),
     Limit("aclnn", "does not have", **_added(f16(4, 64), f16(64)), soc=Pair(A2, ASCEND910)),
@@ -174,6 +180,15 @@ ENTRIES = [
         random=functools.partial(_random, _plain, FLOATS),
         limits=_PLAIN_LIMITS,
         thresholds=[_ROUNDS_TWICE],
+        probes=[_probe(_plain)],
+        lend=lend_rstd,
+    ),
+    Entry(
+        "gemma_rms_norm",
+        oracle.gemma_rms_norm,
+        samples=lambda rows, width: [Sample(**_plain(bf16(rows, width), bf16(width)))],
+        random=functools.partial(_random, _plain, FLOATS),
+        limits=_GEMMA_LIMITS,
         probes=[_probe(_plain)],
         lend=lend_rstd,
     ),

@@ -30,6 +30,13 @@ def plain_gate(a: Array, b: Array, soc: str) -> Array:
     return divide(a, ONE + exponential(-a, soc), soc) * b
 
 
+@quiet
+def fast_gelu(input: Array, *, soc: str = "ascend950") -> Array:
+    x = f32(input)
+    gated = divide(x, ONE + exponential(x * np.float32(-1.702), soc), soc)
+    return round_to(gated, input.dtype.name)
+
+
 def _clipped_gate(a: Array, b: Array, clipping: _Clipping, soc: str) -> Array:
     limit, alpha, bias = f32(clipping)
     a = np.minimum(a, limit)

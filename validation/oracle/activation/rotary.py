@@ -24,7 +24,7 @@ def rotary_mul(
     if input.size == 0:
         return input.copy()
     x = f32(input)
-    direct, turned = _rotary_operands(x, rotary_mode)
+    direct, turned = rotary_operands(x, rotary_mode)
     if rotate is not None:
         turned = f32(x.astype(np.float64) @ rotate.astype(np.float64))
     return round_to(direct * through(r1, dtype) + turned * through(r2, dtype), dtype)
@@ -37,12 +37,12 @@ def _rotated_on_early_chips(x: Array, cosine: Array, sine: Array) -> Array:
         promotes = x.shape[-1] % 64 != 0 and table.dtype != x.dtype
         return round_to(operand * f32(table), "float32" if promotes else x.dtype.name)
 
-    direct, turned = _rotary_operands(f32(x), "half")
+    direct, turned = rotary_operands(f32(x), "half")
     first, second = product(direct, cosine), product(turned, sine)
     return round_to(f32(first) + f32(second), np.result_type(first, second).name)
 
 
-def _rotary_operands(x: Array, mode: str) -> tuple[Array, Array]:
+def rotary_operands(x: Array, mode: str) -> tuple[Array, Array]:
     """What the cosine multiplies, and what the sine does."""
     if mode == "half":
         a, b = np.split(x, 2, axis=-1)

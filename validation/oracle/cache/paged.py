@@ -59,3 +59,42 @@ def reshape_and_cache(
         stored(key_cache, key, slot_indices, in_tiles=in_tiles),
         stored(value_cache, value, slot_indices, in_tiles=in_tiles),
     )
+
+
+def gather_pa_kv_cache(
+    key_cache: Array,
+    value_cache: Array,
+    block_tables: Array,
+    seq_lens: Array,
+    key: Array,
+    value: Array,
+    *,
+    seq_offset: Array | None = None,
+    is_seq_lens_cumsum: bool = False,
+    soc: str = "ascend950",
+) -> tuple[Array, Array]:
+    key, value = key.copy(), value.copy()
+    if not (key_cache.size and value_cache.size and key.size and value.size):
+        return key, value
+    size, row = key_cache.shape[1], 0
+    for i, length in enumerate((np.diff(seq_lens) if is_seq_lens_cumsum else seq_lens).tolist()):
+        first_column = 0 if seq_offset is None else int(seq_offset[i]) // size
+        for j in range(min(length, len(key) - row)):
+            column = first_column + j // size
+            block = block_tables[i, column] if 0 <= column < block_tables.shape[1] else -1
+            for out, cache in ((key, key_cache), (value, value_cache)):
+                out[row] = cache[block, j % size] if 0 <= block < len(cache) else 0
+            row += 1
+    return key, value
+
+
+def scatter_nd_update_(
+    input: Array, indices: Array, updates: Array, *, soc: str = "ascend950"
+) -> Array:
+    result = input.copy()
+    if input.size and indices.size and updates.size:
+        for at in np.ndindex(indices.shape[:-1]):
+            place = tuple(indices[at].tolist())
+            if all(0 <= index < size for index, size in zip(place, input.shape, strict=False)):
+                result[place] = updates[at]
+    return result

@@ -39,6 +39,18 @@ def rms_norm(
 
 
 @quiet
+def gemma_rms_norm(
+    input: Array,
+    gamma: Array,
+    epsilon: float = 1e-6,
+    *,
+    soc: str = "ascend950",
+    rstd: Array | None = None,
+) -> tuple[Array, Array]:
+    return rms_norm(input, f32(gamma) + ONE, epsilon, soc=soc, rstd=rstd)
+
+
+@quiet
 def add_rms_norm(
     x1: Array,
     x2: Array,
