@@ -98,14 +98,15 @@ def reshape_and_cache(
     """ATB's way to copy tokens into a paged cache. Returns both caches, updated.
 
     Args:
-      key: `[N, H, D]` in float16, or from A2 on in bfloat16 or int8.
-      value: `[N, H, Dv]`.
-      key_cache: P blocks of S slots, in the dtype of `key`. It is rows, `[P, S, H, D]`, unless both
-        caches have the format FRACTAL_NZ. Then it is tiles, `[P, H * D / W, S, W]`, where W
+      key: `[tokens, heads, head_size]` in float16, or from A2 on in bfloat16 or int8.
+      value: like `key`, with a head size of its own.
+      key_cache: blocks of slots, in the dtype of `key`. It is rows,
+        `[blocks, block_size, heads, head_size]`, unless both caches have the format FRACTAL_NZ.
+        Then it is tiles, `[blocks, heads * head_size / tile, block_size, tile]`, where `tile`
         elements take 32 bytes. ascend310p and ascend910 have only tiles.
       value_cache: likewise for `value`.
-      slot_indices: int32 `[N]`. Slot s is place `s % S` of block `s // S`. A negative one writes
-        nothing.
+      slot_indices: int32 `[tokens]`. A slot is place `slot % block_size` of block
+        `slot // block_size`. A negative one writes nothing.
       soc: the chip.
 
     >>> import jax.numpy as jnp

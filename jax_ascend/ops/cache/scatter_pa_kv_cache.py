@@ -134,16 +134,17 @@ def scatter_pa_kv_cache(
     """Copies tokens into a paged cache, from A2 on. Returns both caches, updated.
 
     Args:
-      key: `[N, H, D]` in float16, bfloat16 or int8. ascend950 adds float32, FP8 and the other
-        integers of up to 32 bits.
-      value: `[N, H, Dv]`.
-      key_cache: P blocks of S slots, in the dtype of `key`.
+      key: `[tokens, heads, head_size]` in float16, bfloat16 or int8. ascend950 adds float32, FP8
+        and the other integers of up to 32 bits.
+      value: like `key`, with a head size of its own.
+      key_cache: blocks of slots, in the dtype of `key`.
       value_cache: likewise for `value`.
-      slot_mapping: int32 or int64 `[N]`. Slot s is place `s % S` of block `s // S`. A negative one
-        writes nothing.
+      slot_mapping: int32 or int64 `[tokens]`. A slot is place `slot % block_size` of block
+        `slot // block_size`. A negative one writes nothing.
       compress_lens: this and the next two are not implemented.
-      cache_mode: "Norm", "" or `None` for rows, `[P, S, H, D]`. The default means tiles,
-        `[P, H * D / W, S, W]` or `[P, H, D / W, S, W]`, where W elements take 32 bytes.
+      cache_mode: "Norm", "" or `None` for rows, `[blocks, block_size, heads, head_size]`. The
+        default means tiles, `[blocks, heads * head_size / tile, block_size, tile]` or
+        `[blocks, heads, head_size / tile, block_size, tile]`, where `tile` elements take 32 bytes.
       soc: the chip.
 
     >>> import jax.numpy as jnp
