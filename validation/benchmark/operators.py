@@ -21,6 +21,33 @@ def _dequant_swiglu_quant(x: jax.Array, columns: jax.Array, rows: jax.Array) -> 
     return ja.dequant_swiglu_quant(x, weight_scale=columns, activation_scale=rows, quant_mode=1)
 
 
+def _jobs_of_positions(shape: tuple[int, int]) -> dict[str, Job]:
+    """Keys have a quarter of the heads. The latent job has about as many bytes as the others."""
+    x, (rows, width) = data(*shape), shape
+    key, table = data(rows, max(width // 4, _HEAD), seed=1), jnp.cos(data(4 * rows, _HEAD))
+    positions, angles = jnp.arange(rows) * 3, data(1, rows, 1, _HEAD)
+    heads = [array.reshape(1, rows, -1, _HEAD) for array in (x, key)]
+    tables, tokens = (jnp.cos(angles), jnp.sin(angles)), rows * width // 512
+    latent = data(tokens, 1, 1, 576), data(512), *(data(tokens, 1, 1, 64, seed=n) for n in (1, 2))
+    return {
+        "mrope": (lambda q, k, at, t: ja.mrope(at, q, k, t, _HEAD), x, key, positions, table),
+        "rotary_embedding": (
+            lambda q, k, at, t: ja.rotary_embedding(at, q, k, _HEAD, t, True),
+            *(x, key, positions, table),
+        ),
+        "apply_rotary_pos_emb": (ja.apply_rotary_pos_emb, *heads, *tables),
+        "interleave_rope": (lambda *arrays: [ja.interleave_rope(*arrays)], heads[0], *tables),
+        "kv_rmsnorm_rope_cache": (_latent_and_rope, *latent),
+    }
+
+
+def _latent_and_rope(kv: jax.Array, *others: jax.Array) -> Any:
+    """The arithmetic alone, since no token has a slot. The section on caches times the writes."""
+    caches = (jnp.zeros((1, 16, 1, size), kv.dtype) for size in (64, 512))
+    options: dict[str, Any] = {"cache_mode": "PA", "is_output_kv": True, "epsilon": 1e-6}
+    return ja.kv_rmsnorm_rope_cache(kv, *others, jnp.full(len(kv), -1), *caches, **options)[:1:-1]
+
+
 def _jobs(shape: tuple[int, int]) -> dict[str, Job]:
     x, (rows, width) = data(*shape), shape
     gamma, scales, zero_points = (data(width, seed=seed) for seed in (2, 3, 4))
@@ -32,6 +59,7 @@ def _jobs(shape: tuple[int, int]) -> dict[str, Job]:
         "quantize": (lambda *arrays: [ja.quantize(*arrays, "int8")], x, scales / 32, zero_points),
         "anti_mx_quant": (lambda *arrays: [ja.anti_mx_quant(*arrays)], codes, mxscale),
         "rms_norm": (ja.rms_norm, x, gamma),
+        "gemma_rms_norm": (ja.gemma_rms_norm, x, gamma),
         "add_rms_norm": (ja.add_rms_norm, x, other, gamma),
         "add_rms_norm_dynamic_quant": (ja.add_rms_norm_dynamic_quant, x, other, gamma),
         "rms_norm_dynamic_mx_quant": (
@@ -43,6 +71,8 @@ def _jobs(shape: tuple[int, int]) -> dict[str, Job]:
             lambda *arrays: [ja.rotary_mul(*arrays)],
             *(x.reshape(1, rows, -1, _HEAD), jnp.cos(angles), jnp.sin(angles)),
         ),
+        **_jobs_of_positions(shape),
+        "fast_gelu": (lambda x: [ja.fast_gelu(x)], x),
         "exp": (lambda x: [ja.exp(x)], x),
         "addcdiv": (lambda *arrays: [ja.addcdiv(*arrays, 0.5)], x, other, data(*shape, seed=2)),
         "dynamic_block_quant": (functools.partial(ja.dynamic_block_quant, dst_type="e4m3"), x),
@@ -102,11 +132,25 @@ def plain_torch(torch: Any) -> dict[str, Callable[..., Any]]:
         halves = a * cos_a - b * sin_a, b * cos_b + a * sin_b
         return [torch.cat([half.to(x.dtype) for half in halves], -1)]
 
+    def by_table(query: Any, key: Any, positions: Any, table: Any) -> Any:
+        cos, sin = (half.repeat(1, 2)[:, None] for half in table[positions].chunk(2, -1))
+        return [rotate(x.unflatten(-1, (-1, _HEAD)), cos, sin)[0].flatten(1) for x in (query, key)]
+
+    def rotate_pairs(x: Any, cos: Any, sin: Any) -> Any:
+        pairs = x.contiguous().view(torch.int32)
+        halves = [half.view(torch.float32) for half in (pairs << 16, pairs & -65536)]
+        return [rotate(torch.cat(halves, -1), cos, sin)[0].to(x.dtype)]
+
+    def latent_and_rope(kv: Any, gamma: Any, cos: Any, sin: Any) -> Any:
+        latent, rope = kv.split([512, 64], -1)
+        return normalised(latent.float(), gamma).to(kv.dtype), *rotate_pairs(rope, cos, sin)
+
     return {
         "dynamic_quant_asymmetric": asymmetric,
         "quantize": static,
         "anti_mx_quant": dequantize,
         "rms_norm": lambda x, gamma: [normalised(x.float(), gamma).to(x.dtype)],
+        "gemma_rms_norm": lambda x, gamma: [normalised(x.float(), gamma.float() + 1).to(x.dtype)],
         "add_rms_norm": after_sum(lambda values: [values.bfloat16()]),
         "add_rms_norm_dynamic_quant": after_sum(quantisers[INT8]),
         "rms_norm_dynamic_mx_quant": lambda x, gamma: quantisers[MXFP8](
@@ -114,6 +158,12 @@ def plain_torch(torch: Any) -> dict[str, Callable[..., Any]]:
         ),
         "swiglu": lambda x: [swiglu(x.float(), gates_with_left=True).to(x.dtype)],
         "rotary_mul": rotate,
+        "mrope": by_table,
+        "rotary_embedding": by_table,
+        "apply_rotary_pos_emb": lambda q, k, *tables: [*rotate(q, *tables), *rotate(k, *tables)],
+        "interleave_rope": rotate_pairs,
+        "kv_rmsnorm_rope_cache": latent_and_rope,
+        "fast_gelu": lambda x: [(x.float() * torch.sigmoid(1.702 * x.float())).to(x.dtype)],
         "exp": lambda x: [x.exp()],
         "addcdiv": lambda x, top, bottom: [torch.addcdiv(x, top, bottom, value=0.5)],
         "dynamic_block_quant": blocks,
