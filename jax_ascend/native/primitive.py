@@ -109,7 +109,8 @@ def _batched(
     return results, [0] * len(results)
 
 
-def _without_unused(is_used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _without_unused(is_used: list[bool], *others: Any) -> tuple[list[bool], Any]:
+    equation = others[-1]  # JAX 0.12 passes the live inputs before it.
     if not any(is_used):
         return [False] * len(equation.invars), None
     row_map = equation.params["row_map"]
