@@ -258,6 +258,8 @@ class Call:
             return update
         if argument in self.recipe.as_stored:
             return update.applied_to(storage)
+        if spec.is_only_labelled:
+            return update.applied_to(storage, spec.shape)
         return spec.write(storage, update.applied_to(spec.read(storage)))
 
     def _deliver(

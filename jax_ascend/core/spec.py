@@ -148,7 +148,7 @@ class Spec:
         return storage_formats.Tiles(self.format, shape, self.storage_dtype.itemsize)
 
     @property
-    def _is_only_labelled(self) -> bool:
+    def is_only_labelled(self) -> bool:
         """Whether its tiled format moves no element, so that reading and writing need no copy."""
         return self.format in TILED_FORMATS and not self.is_transposed and self.tiles.is_in_order
 
@@ -219,7 +219,7 @@ class Spec:
             values = self.tiles.values(tiles)
             return values.mT if self.is_transposed else values
 
-        if self._is_only_labelled:
+        if self.is_only_labelled:
             return storage.reshape(self.shape)
         if self.format in TILED_FORMATS:
             return bit_for_bit(untiled, storage)
@@ -231,7 +231,7 @@ class Spec:
             assert self.layout.view is not None
             assert storage is not None
             return bit_for_bit(self.layout.view.write, storage, values)
-        if self.format not in TILED_FORMATS or self._is_only_labelled:
+        if self.format not in TILED_FORMATS or self.is_only_labelled:
             return values.reshape(self.storage_shape)
 
         def tiled(values: jax.Array) -> jax.Array:

@@ -27,6 +27,6 @@ class Update:
     parts: jax.Array
     shape: Shape | None = dataclasses.field(default=None, metadata={"static": True})
 
-    def applied_to(self, array: jax.Array) -> jax.Array:
-        viewed = array.reshape(self.shape or array.shape)
-        return overwrite(viewed, self.places, self.parts).reshape(array.shape)
+    def applied_to(self, array: jax.Array, shape: Shape | None = None) -> jax.Array:
+        """`shape` is that of the argument, where `array` holds its elements in another."""
+        return overwrite(array, self.places, self.parts, self.shape or shape)
