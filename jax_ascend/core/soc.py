@@ -50,6 +50,11 @@ class Soc:
     def floats(self) -> tuple[str, ...]:
         return (*self.half_floats, "float32")
 
+    @property
+    def gigabytes(self) -> int:
+        """The memory that a card is sold with, for each rank."""
+        return _GIGABYTES.get(self.name, _GIGABYTES[self.family])
+
     def agrees_with(self, other: "Soc") -> bool:
         """Whether both can mean one device. A family's name covers all its members."""
         return self.family == other.family and (
@@ -90,6 +95,15 @@ _MEMBERS = {
 }
 # Members whose published core count is not their family's.
 _VECTOR_CORES = {"910b3": 40, "910b4": 40, "910_9362": 40, "950pr_9579": 56, "950pr_9599": 72}
+# What one rank has, on the family's usual card, and on members that differ from it.
+_GIGABYTES = {
+    "ascend310p": 48,
+    "ascend910": 32,
+    "ascend910b": 64,
+    "Ascend910B4": 32,
+    "ascend910_93": 64,
+    "ascend950": 128,
+}
 
 
 def resolve_soc(name: str | Soc) -> Soc:

@@ -15,10 +15,14 @@ __all__ = ["install"]
 _is_registered = False
 
 
-def install(soc: str = DEFAULT_SOC.name) -> None:
+def install(soc: str = DEFAULT_SOC.name, *, cards: int | None = None) -> None:
     """Makes `import torch_npu` and the device "npu" work in this process, as the chip `soc`.
 
     Call it again to change the chip. It cannot be undone, because torch cannot drop a device.
+
+    Args:
+      soc: the chip.
+      cards: how many the machine has, for programs that start a process on each. At first it is 1.
 
     Raises:
       RuntimeError: if there is another `torch_npu`, or this torch cannot host the device.
@@ -26,9 +30,11 @@ def install(soc: str = DEFAULT_SOC.name) -> None:
     """
     global _is_registered
     chosen = resolve_soc(soc)
+    cards = chip.cards() if cards is None else chip.checked_cards(cards)
     if not _is_registered:
-        _refuse_to_replace()  # First, because importing torch would load a real torch_npu.
+        refuse_to_replace()  # First, because importing torch would load a real torch_npu.
         extras.require("torch", "torch")
+    if not _is_registered:  # Under `jax-ascend launch`, importing torch has installed it.
         from jax_ascend.torch_npu import backend
 
         backend.check_torch()
@@ -36,13 +42,13 @@ def install(soc: str = DEFAULT_SOC.name) -> None:
 
         assembly.register()
         _is_registered = True
-    chip.select(chosen)
+    chip.select(chosen, cards)
 
 
-def _refuse_to_replace() -> None:
+def refuse_to_replace() -> None:
     if other := sys.modules.get("torch_npu"):
         found = f"already imported, as {other!r}"
-    elif spec := importlib.util.find_spec("torch_npu"):
+    elif (spec := importlib.util.find_spec("torch_npu")) and spec.origin != "jax_ascend":
         found = f"installed at {spec.origin or spec.submodule_search_locations}"
     else:
         return

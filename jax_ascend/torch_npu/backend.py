@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+import torch.utils._device
 import torch.utils.backend_registration
 
 TESTED_TORCH = "2.13.0"
@@ -18,7 +19,9 @@ DEVICE_KEY, AUTOGRAD_KEY = "PrivateUse1", "AutogradPrivateUse1"  # The dispatche
 
 _NEEDED = (
     "utils.backend_registration._setup_privateuseone_for_python_backend",
+    "utils._device._device_constructors",
     "library.Library.fallback",
+    "jit._builtins._register_builtin",
     "UntypedStorage._swap_data_ptr_",
     "_C._AutoDispatchBelowAutograd",
     "autograd._engine_run_backward",
@@ -33,6 +36,8 @@ _NEEDED = (
 _CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _raise_if_pending = ctypes.pythonapi.PyErr_Occurred  # ctypes raises it after any such call.
 _set_aside = threading.local()
+_SET_VIEW = torch.ops.aten.set_.source_Storage_storage_offset
+empty_on_cpu = torch.empty  # Taken before it is wrapped to drop `pin_memory`.
 
 Kernel = Callable[..., Any]
 Op = Any  # An overload, such as `torch.ops.aten.exp.out`.
@@ -96,6 +101,20 @@ def wrap(owner: object, name: str, replacement: Callable[..., Any]) -> None:
     setattr(owner, name, function)
 
 
+def wrap_builtin(name: str, replacement: Callable[..., Any]) -> None:
+    """`wrap` for `torch.<name>`, which torch's own tools then still recognise."""
+    torch.utils._device._device_constructors()  # `with torch.device(...)` must keep the originals.
+    wrap(torch, name, replacement)
+    getattr(torch, name).__qualname__ = name  # For pickle.
+    torch.jit._builtins._register_builtin(getattr(torch, name), f"aten::{name}")
+
+
+def finished_work(result: object) -> torch.distributed.Work:
+    future: torch.futures.Future[object] = torch.futures.Future()
+    future.set_result(result)
+    return torch._C._distributed_c10d._create_work_from_future(future)
+
+
 @functools.cache  # torch drops a library's registrations along with the object.
 def library(namespace: str, kind: str = "FRAGMENT") -> torch.library.Library:
     return torch.library.Library(namespace, kind)
@@ -107,6 +126,7 @@ def aten_names(key: str) -> set[str]:
     return {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
 
 
+@functools.cache
 def find_op(namespace: str, name: str) -> Op:
     packet, _, overload = name.partition(".")
     return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
@@ -124,17 +144,18 @@ def schema(op: Op) -> torch.FunctionSchema:
 
 def by_name(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Every argument of a call. The dispatcher leaves out those that equal their default."""
-    return {
-        argument.name: args[i]
-        if i < len(args)
-        else kwargs.get(argument.name, argument.default_value)
-        for i, argument in enumerate(schema(op).arguments)
-    }
+    defaults = _defaults(op)
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
+@functools.cache
+def _defaults(op: Op) -> dict[str, Any]:
+    return {argument.name: argument.default_value for argument in schema(op).arguments}
 
 
 def run_cpu_kernel(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     """Gives device tensors to a CPU kernel, which must touch only their metadata."""
-    return op.redispatch(_CPU_KEYS, *args, **kwargs)
+    return op._handle.redispatch_boxed(_CPU_KEYS, *args, **kwargs)
 
 
 def is_in_torch_func() -> bool:
@@ -162,14 +183,15 @@ def empty_on_device(dtype: torch.dtype) -> torch.Tensor:
 
 def set_view(tensor: torch.Tensor, storage: torch.UntypedStorage, like: torch.Tensor) -> None:
     """Makes `tensor` the view of `storage` that `like` is of its own."""
-    geometry = like.storage_offset(), like.shape, like.stride()
-    run_cpu_kernel(torch.ops.aten.set_.source_Storage_storage_offset, tensor, storage, *geometry)
+    run_cpu_kernel(_SET_VIEW, tensor, storage, like.storage_offset(), like.shape, like.stride())
     copy_lazy_signs(tensor, like)
 
 
 def copy_lazy_signs(tensor: torch.Tensor, like: torch.Tensor) -> None:
-    torch._C._set_conj(tensor, like.is_conj())
-    torch._C._set_neg(tensor, like.is_neg())
+    if like.is_conj():
+        torch._C._set_conj(tensor, True)
+    if like.is_neg():
+        torch._C._set_neg(tensor, True)
 
 
 def pickled_with_state(tensor: torch.Tensor, protocol: int, state: dict[str, Any]) -> Any:

@@ -18,7 +18,7 @@ from jax_ascend.core.dtypes import DTYPES, dtype_name
 from jax_ascend.core.storage_formats import TILED_FORMATS, Tiles, can_tile, storage_shape
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.core.views import View
-from jax_ascend.torch_npu import chip, memory
+from jax_ascend.torch_npu import chip, dry_run, forking, memory
 from jax_ascend.torch_npu.memory import host_of, label_of, map_tensors, tensors_in
 from jax_ascend.torch_npu.patching import patch
 
@@ -27,6 +27,9 @@ Arguments = dict[str, Any]
 
 def run(operator: Operator, arguments: Arguments) -> Any:
     """Calls an operator on the current chip. A result is a new npu tensor or a written argument."""
+    if dry_run.is_on():
+        return infer(operator, arguments, memory.DEVICE)
+    forking.before_running()
     # Outside ATB, a label changes what a chip accepts, but no value. So only the checks see it, and
     # nothing is tiled. torch's own functions convert a tiled tensor before they call aclnn.
     sees_tiles = not operator.in_torch.is_aten and any(map(_is_tiled, tensors_in(arguments)))
@@ -53,11 +56,12 @@ def _delivered(result: jax.Array | Tensor | Update, target: torch.Tensor | None)
 def infer(operator: Operator, arguments: Arguments, device: torch.device) -> Any:
     """Like `run`, for tensors that have no values."""
     call = check(operator, arguments)
-    if device.type == "meta":  # A fake tensor has lost its format, so its call is judged when run.
+    # A fake tensor has lost its format, so its call is judged when run.
+    if device.type == "meta" or dry_run.is_on():
         _check_in_torch(call)
     specs = [result.spec for result in call.results.values()]
     tensors = [
-        torch.empty(spec.shape, dtype=_torch_dtype(spec.storage_dtype), device=device)
+        torch.zeros(spec.shape, dtype=_torch_dtype(spec.storage_dtype), device=device)
         if target is None
         else target
         for spec, target in zip(specs, _targets(call, arguments), strict=True)

@@ -1,9 +1,13 @@
-"""The chip that the stand-in plays. It is one for the process, as a card is."""
+"""The cards that the stand-in plays. They are of one chip for the process, as in a server."""
 
 import dataclasses
+import os
 import warnings
 
+from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.soc import DEFAULT_SOC, Arch, Soc
+
+MOST_CARDS = 127  # torch keeps a device's index in a signed byte.
 
 # For each family, a member with its core count, and the first of its version numbers.
 _IDENTITIES = {
@@ -32,7 +36,7 @@ _FORMAT_RULES = {
     Arch.ASCEND950: FormatRules(can_be_on=False),
 }
 
-_soc = DEFAULT_SOC
+_soc, _cards = DEFAULT_SOC, 1
 
 
 class Config:
@@ -55,15 +59,34 @@ class Config:
 config = Config()
 
 
-def select(soc: Soc) -> None:
+def checked_cards(cards: int) -> int:
+    if type(cards) is not int or not 1 <= cards <= MOST_CARDS:
+        raise UserValueError(f"`cards` is {cards!r}, but must be from 1 to {MOST_CARDS}.")
+    return cards
+
+
+def select(soc: Soc, cards: int) -> None:
     """Changes the chip, and puts `config` as that chip starts."""
-    global _soc
-    _soc = soc
+    global _soc, _cards
+    _soc, _cards = soc, cards
     config.allow_internal_format = format_rules().starts_on
 
 
 def current() -> Soc:
     return _soc
+
+
+def cards() -> int:
+    return _cards
+
+
+def visible_cards() -> int:
+    listed = os.getenv("ASCEND_RT_VISIBLE_DEVICES")
+    return min(_cards, len(listed.split(","))) if listed else _cards
+
+
+def memory_bytes() -> int:
+    return _soc.gigabytes << 30
 
 
 def format_rules() -> FormatRules:

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
-from jax_ascend.torch_npu import backend
+from jax_ascend.torch_npu import allocation, backend
 from jax_ascend.torch_npu.backend import AUTOGRAD_KEY, DEVICE_KEY, DEVICE_TYPE, Kernel, Op
 from jax_ascend.torch_npu.memory import (
+    CPU,
     Twins,
     check_device,
     check_on_device,
@@ -37,6 +38,9 @@ _CHOOSING_BY_DEVICE = (
 # One of its results belongs on the CPU, which its generic kernel knows.
 _LEFT_GENERIC = ("_pack_padded_sequence",)
 
+# Functions that run on the twins in place of an operator's CPU kernel.
+substitutes: dict[Op, Kernel] = {}
+
 
 def register(taken: Collection[str]) -> None:
     """Gives the device every operator but those `taken`, which get a kernel elsewhere."""
@@ -54,7 +58,6 @@ def register(taken: Collection[str]) -> None:
         aten.impl("_has_compatible_shallow_copy_type", _can_swap_data, key)
         for name in _CHOOSING_BY_DEVICE:
             aten.impl(name, functools.partial(_run_on_copies, backend.find_op("aten", name)), key)
-    aten.impl("_pin_memory", _refuse_to_pin, "CPU")
     backend.library("_", "IMPL").fallback(_refuse_autocast, f"Autocast{DEVICE_KEY}")
 
 
@@ -62,31 +65,34 @@ def run_on_host(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     name, written, is_view = _traits(op)
     if is_view:
         return backend.run_cpu_kernel(op, *args, **kwargs)
-    arguments = backend.by_name(op, args, kwargs)
-    _check_devices(name, arguments, written)
+    twins = Twins()
+    host_args = [twins.on_host(value) for value in args]
+    host_kwargs = {key: twins.on_host(value) for key, value in kwargs.items()} if kwargs else kwargs
+    arguments = backend.by_name(op, args, kwargs) if written or twins.has_others else {}
+    if twins.has_others:
+        _check_devices(name, arguments, written)
     target = kwargs.get("device")
     stays = target is None or target.type == DEVICE_TYPE
     if target is not None and stays:
         check_device(target)
-        kwargs["device"] = torch.device("cpu")
+        host_kwargs["device"] = CPU
+    if kwargs.get("pin_memory"):
+        host_kwargs["pin_memory"] = False
 
-    twins = Twins()
-    args = tuple(twins.on_host(a) if isinstance(a, torch.UntypedStorage) else a for a in args)
-    args, kwargs = map_tensors(twins.on_host, (args, kwargs))
-    changed = list(tensors_in([arguments[key] for key in written]))
+    changed = [tensor for key in written for tensor in tensors_in(arguments[key])]
     try:
-        result = op(*args, **kwargs)
+        result = substitutes.get(op, op)(*host_args, **host_kwargs)
     finally:  # A kernel may move a tensor's memory, and then fail.
         for tensor in filter(is_on_device, changed):
             twins.follow(tensor)
 
     def moved(host: torch.Tensor) -> torch.Tensor:
-        if host.layout != torch.strided or host.is_quantized or host.is_nested:
+        if host.layout is not torch.strided or host.is_quantized or host.is_nested:
             raise NotImplementedError(
                 f"{name} makes a sparse, quantised or nested tensor, which the stand-in's device "
                 "cannot hold. Call it on the CPU."
             )
-        return host if any(host is tensor for tensor in changed) else twins.on_device(host)
+        return host if id(host) in map(id, changed) else twins.on_device(host)
 
     return map_tensors(moved, result) if stays else result
 
@@ -140,10 +146,6 @@ def _can_swap_data(tensor: torch.Tensor, source: torch.Tensor) -> bool:
     )
 
 
-def _refuse_to_pin(*args: Any) -> None:
-    raise NotImplementedError("The stand-in has no `pin_memory`. Leave it out: no copy needs it.")
-
-
 def _refuse_autocast(*args: Any, **kwargs: Any) -> None:
     raise NotImplementedError('The stand-in has no `torch.autocast("npu")`. Cast the tensors.')
 
@@ -155,7 +157,14 @@ def _histc(input: torch.Tensor, *args: Any) -> torch.Tensor:
     return to_device(counts.to(input.dtype))
 
 
+def _zeros(*args: Any, **kwargs: Any) -> torch.Tensor:
+    tensor = _run_by_name("empty.memory_format", *args, **kwargs)
+    allocation.clear(tensor.untyped_storage())
+    return tensor
+
+
 _SPECIAL: dict[str, Kernel] = {
+    "zeros": _zeros,
     "histc": _histc,
     "histc.out": lambda *args, out: out.resize_as_(counts := _histc(*args)).copy_(counts),
     # The CPU's results have no memory of their own, or none until they are written.

@@ -5,6 +5,7 @@ import enum
 import inspect
 import itertools
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,7 +18,8 @@ from jax_ascend.core.spec import Layout, Spec
 from jax_ascend.core.storage_formats import FORMAT_CODES, TILED_FORMATS, format_name
 from jax_ascend.torch_npu import bridge, chip
 from jax_ascend.torch_npu.backend import Kernel
-from jax_ascend.torch_npu.memory import Label, is_on_device, label_of, set_label
+from jax_ascend.torch_npu.memory import DEVICE, Label, is_on_device, label_of, set_label
+from jax_ascend.torch_npu.refusals import as_runtime_errors
 
 Format = enum.IntEnum("Format", FORMAT_CODES)  # type: ignore[misc]
 
@@ -30,6 +32,15 @@ def get_npu_format(input: torch.Tensor | None) -> Any:
     if not isinstance(input, torch.Tensor) or not (is_on_device(input) or input.is_meta):
         raise RuntimeError("get_npu_format: `input` is not an npu tensor. Move it with `.npu()`.")
     return Format[label_of(input).format]
+
+
+def empty_with_format(
+    size: Sequence[int], *, acl_format: int = FORMAT_CODES["ND"], **options: Any
+) -> torch.Tensor:
+    """`torch.empty`, in the format `acl_format`."""
+    tensor = torch.empty(size, **{"device": DEVICE} | options)
+    with as_runtime_errors("format_cast"):
+        return _cast_in_place(tensor, acl_format=acl_format)
 
 
 def _cast(input: torch.Tensor, **target: Any) -> torch.Tensor:

@@ -10,11 +10,14 @@ from typing import Any, NamedTuple
 import torch
 
 from jax_ascend.core.checks import Shape
-from jax_ascend.torch_npu import backend
+from jax_ascend.torch_npu import backend, chip
+from jax_ascend.torch_npu.allocation import Allocation
 from jax_ascend.torch_npu.backend import DEVICE_TYPE
 
 DEVICE = torch.device("privateuseone", 0)  # Its name until the stand-in is installed.
+CPU = torch.device("cpu")
 
+_PLAIN = frozenset({type(None), bool, int, float, str, torch.dtype, torch.device, torch.layout})
 _FORMAT_BY_RANK = {4: "NCHW", 5: "NCDHW"}
 
 
@@ -31,7 +34,8 @@ class Label(NamedTuple):
 
 def label_of(tensor: torch.Tensor) -> Label:
     """It is kept on the storage, so views share it."""
-    return vars(tensor.untyped_storage()).get("npu_label") or Label.new(tensor.shape)
+    notes = vars(tensor.untyped_storage())
+    return notes.get("npu_label") or Label.new(notes.get("npu_first_shape", tensor.shape))
 
 
 def set_label(tensor: torch.Tensor, label: Label) -> None:
@@ -44,19 +48,33 @@ def is_on_device(value: torch.Tensor | torch.UntypedStorage) -> bool:
 
 def device_storage(host: torch.UntypedStorage) -> torch.UntypedStorage:
     storage = backend.borrowed_storage(host, DEVICE)
-    vars(storage)["npu_host"] = host
+    vars(storage).update(npu_host=host, npu_allocation=Allocation(host.nbytes()))
     return storage
+
+
+def follow_resize(storage: torch.UntypedStorage, host: torch.UntypedStorage) -> None:
+    """Points `storage` at the memory that its host has now."""
+    backend.repoint(storage, host)
+    vars(storage)["npu_allocation"] = Allocation(host.nbytes())
 
 
 def host_storage(storage: torch.UntypedStorage) -> torch.UntypedStorage:
     """A storage that torch itself made, such as a slice of another, has only an address."""
     host = vars(storage).get("npu_host")
-    return backend.borrowed_storage(storage, torch.device("cpu")) if host is None else host
+    return backend.borrowed_storage(storage, CPU) if host is None else host
 
 
 def host_of(tensor: torch.Tensor) -> torch.Tensor:
     """The CPU twin of an npu tensor. Any other tensor is returned as it is."""
-    return Twins().on_host(tensor)
+    return _twin(tensor, host_storage(tensor.untyped_storage())) if is_on_device(tensor) else tensor
+
+
+def _twin(tensor: torch.Tensor, host: torch.UntypedStorage) -> torch.Tensor:
+    # In two steps, so that a storage which was shrunk is refused, and not grown.
+    twin = backend.empty_on_cpu(0, dtype=tensor.dtype, device=CPU).set_(host)
+    twin.as_strided_(tensor.shape, tensor.stride(), tensor.storage_offset())
+    backend.copy_lazy_signs(twin, tensor)
+    return twin
 
 
 def to_device(host: torch.Tensor) -> torch.Tensor:
@@ -68,56 +86,78 @@ class Twins:
     """The pairs of npu and CPU objects in one call. What is shared on one side is on the other."""
 
     def __init__(self) -> None:
-        self._hosts: dict[torch.Tensor, torch.Tensor] = {}
-        self._tensors: dict[torch.Tensor, torch.Tensor] = {}
+        self.has_others = False  # Whether it has met a storage, or a tensor of another device.
+        # By `id`, since a tensor hashes in Python. Each of these two keeps the other's keys alive.
+        self._hosts: dict[int, torch.Tensor] = {}
+        self._tensors: dict[int, torch.Tensor] = {}
         self._storages: dict[torch.UntypedStorage, torch.UntypedStorage] = {}
 
     def on_host(self, value: Any) -> Any:
-        """Takes a tensor or a storage."""
-        if not is_on_device(value):
+        """An argument, with the twin in place of each npu tensor or storage in it."""
+        if type(value) in _PLAIN:
             return value
-        if isinstance(value, torch.UntypedStorage):
-            self._storages[host := host_storage(value)] = value
-            return host
-        if value not in self._hosts:
-            twin = torch.empty(0, dtype=value.dtype, device="cpu")
-            # In two steps, so that a storage which was shrunk is refused, and not grown.
-            twin.set_(self.on_host(value.untyped_storage()))
-            twin.as_strided_(value.shape, value.stride(), value.storage_offset())
-            backend.copy_lazy_signs(twin, value)
-            self._hosts[value], self._tensors[twin] = twin, value
-        return self._hosts[value]
+        if isinstance(value, torch.Tensor) and is_on_device(value):
+            twin = self._hosts.get(id(value))
+            if twin is None:
+                twin = _twin(value, self._storage_on_host(value.untyped_storage()))
+                self._hosts[id(value)], self._tensors[id(twin)] = twin, value
+            return twin
+        if isinstance(value, list | tuple):
+            return [self.on_host(item) for item in value]
+        self.has_others |= isinstance(value, torch.Tensor | torch.UntypedStorage)
+        is_storage = isinstance(value, torch.UntypedStorage) and is_on_device(value)
+        return self._storage_on_host(value) if is_storage else value
+
+    def _storage_on_host(self, storage: torch.UntypedStorage) -> torch.UntypedStorage:
+        self._storages[host := host_storage(storage)] = storage
+        return host
 
     def on_device(self, host: torch.Tensor) -> torch.Tensor:
-        if host in self._tensors:
-            return self._tensors[host]
+        if id(host) in self._tensors:
+            return self._tensors[id(host)]
         tensor = backend.empty_on_device(host.dtype)
         backend.set_view(tensor, self._storage_of(host), host)
         return tensor
 
     def follow(self, tensor: torch.Tensor) -> None:
         """Takes over what a kernel did to the shape, strides or storage of `tensor`'s twin."""
-        host, size = self._hosts[tensor], tensor.numel()
+        host, size = self._hosts[id(tensor)], tensor.numel()
         storage, owner = self._storage_of(host), host.untyped_storage()
         if (storage.data_ptr(), storage.nbytes()) != (owner.data_ptr(), owner.nbytes()):
-            backend.repoint(storage, owner)
+            follow_resize(storage, owner)
         is_resized = storage is tensor.untyped_storage() and size != host.numel()
-        backend.set_view(tensor, storage, host)
+        if storage is not tensor.untyped_storage() or _geometry(host) != _geometry(tensor):
+            backend.set_view(tensor, storage, host)
         if is_resized and owner.nbytes() == host.nbytes:
             set_label(tensor, Label.new(host.shape))
 
     def _storage_of(self, host: torch.Tensor) -> torch.UntypedStorage:
         owner = host.untyped_storage()
-        if owner not in self._storages:
-            self._storages[owner] = device_storage(owner)
-            vars(self._storages[owner])["npu_label"] = Label.new(host.shape)
-        return self._storages[owner]
+        storage = self._storages.get(owner)
+        if storage is None:
+            storage = self._storages[owner] = device_storage(owner)
+            vars(storage)["npu_first_shape"] = host.shape
+        return storage
 
 
-def check_device(device: torch.device | str | int | None) -> None:
-    """Accepts the spellings of the one device that there is."""
-    if device is not None and str(device) not in ("0", DEVICE_TYPE, str(DEVICE)):
-        raise RuntimeError(f"The device is {device}, but the stand-in has only npu:0. Use that.")
+def _geometry(tensor: torch.Tensor) -> tuple[object, ...]:
+    return tensor.shape, tensor.stride(), tensor.storage_offset()
+
+
+def check_device(device: torch.device | str | int | None) -> int | None:
+    """Refuses a card that the machine lacks. Returns the card's index, if `device` has one."""
+    if device is None:
+        return None
+    named = torch.device(DEVICE_TYPE, device) if isinstance(device, int) else torch.device(device)
+    if named.type != DEVICE_TYPE:
+        raise RuntimeError(f"The device is {device}, but must be an npu, such as npu:0.")
+    if named.index and named.index >= (cards := chip.visible_cards()):
+        raise RuntimeError(
+            f"The device is {named}, but the stand-in has only npu:0"
+            f"{f' to npu:{cards - 1}' * (cards > 1)}. For more, give `install` its `cards`, or "
+            "`jax-ascend launch` its --cards."
+        )
+    return named.index
 
 
 def check_on_device(
@@ -149,9 +189,11 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
 
 def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
     """`value` with `function` applied to each of `tensors_in(value)`, in that order."""
+    if isinstance(value, torch.Tensor):
+        return function(value)
     if isinstance(value, dict):
         return {key: map_tensors(function, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         items = [map_tensors(function, item) for item in value]
         return items if isinstance(value, list) else tuple(items)
-    return function(value) if isinstance(value, torch.Tensor) else value
+    return value

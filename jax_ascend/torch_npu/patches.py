@@ -1,5 +1,6 @@
 """What torch's Python classes must do differently for the device. Other devices see no change."""
 
+import functools
 from typing import Any
 
 import torch
@@ -21,6 +22,12 @@ _AS_IN_TORCH_NPU = (
     "reset_peak_memory_stats",
     "reset_accumulated_memory_stats",
 )
+_RENAMED = {
+    "get_memory_info": "mem_get_info",
+    "device_count": "device_count",
+    "set_device_index": "set_device",
+    "current_device_index": "current_device",
+}
 
 
 def apply() -> None:
@@ -33,8 +40,13 @@ def apply() -> None:
     backend.wrap(torch.nn.Parameter, "__deepcopy__", _deep_copy)
     setattr(torch.Tensor, _SAVED_LABEL, property(fset=_restore_label))
     # These would ask for an allocator or a stream, which only C++ can supply.
-    vars(torch.accelerator).update({name: getattr(runtime, name) for name in _AS_IN_TORCH_NPU})
-    vars(torch.accelerator).update(get_memory_info=runtime.mem_get_info)
+    for name, own in {**{name: name for name in _AS_IN_TORCH_NPU}, **_RENAMED}.items():
+        backend.wrap(torch.accelerator, name, functools.partial(_ask_runtime, own))
+
+
+def _ask_runtime(name: str, original: object, *args: Any, **kwargs: Any) -> Any:
+    """Each name keeps a function of its own, since Dynamo fails if two of them share one."""
+    return getattr(runtime, name)(*args, *kwargs.values())
 
 
 def _new_storage(original: Any, cls: type, *args: Any, **kwargs: Any) -> Any:
@@ -53,7 +65,7 @@ def _new_empty_storage(original: Any, storage: torch.UntypedStorage) -> Any:
 def _resize_storage(original: Any, storage: torch.UntypedStorage, size: int) -> Any:
     if not is_on_device(storage):
         return original(storage, size)
-    backend.repoint(storage, original(memory.host_storage(storage), size))
+    memory.follow_resize(storage, original(memory.host_storage(storage), size))
     return storage
 
 

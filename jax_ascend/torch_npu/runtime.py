@@ -1,4 +1,4 @@
-"""`torch.npu`: one device, on which all work has finished by the time a call returns."""
+"""`torch.npu`: cards on which all work has finished by the time a call returns."""
 
 import contextlib
 import time
@@ -8,28 +8,28 @@ from typing import Any, NoReturn
 
 import torch
 
-from jax_ascend.torch_npu import chip
+from jax_ascend.torch_npu import allocation, chip, forking, missing
 from jax_ascend.torch_npu.memory import DEVICE, check_device
 
 Device = torch.device | str | int | None
 
-_NOMINAL_MEMORY = 64 << 30
-
 config = chip.config
+_card: int | None = None
+
+
+def __getattr__(name: str) -> NoReturn:
+    missing.refuse(f"torch.npu.{name}")
 
 
 def _do_nothing(*args: Any, **kwargs: Any) -> None:
     pass
 
 
-def _no_bytes(device: Device = None) -> int:
-    return 0
+set_compile_mode = set_option = reset_accumulated_memory_stats = _do_nothing
 
 
-init = empty_cache = set_compile_mode = set_option = _do_nothing
-reset_peak_memory_stats = reset_accumulated_memory_stats = reset_max_memory_allocated = _do_nothing
-memory_allocated = max_memory_allocated = memory_reserved = max_memory_reserved = _no_bytes
-set_device = check_device
+def init() -> None:
+    set_device(current_device())
 
 
 def is_available() -> bool:
@@ -37,25 +37,37 @@ def is_available() -> bool:
 
 
 def is_initialized() -> bool:
-    return True
+    """Programs size their defaults by the card only once they have touched it."""
+    return _card is not None or allocation.usage.peak > 0
 
 
 def _is_in_bad_fork() -> bool:
-    return False
+    return forking.is_in_bad_fork()
 
 
 def device_count() -> int:
-    return 1
+    return chip.visible_cards()
 
 
 def current_device() -> int:
-    return 0
+    return _card or 0
+
+
+def set_device(device: Device) -> None:
+    """A process has one memory, whichever card it names. Its tensors all report npu:0."""
+    global _card
+    index = check_device(device)
+    _card = current_device() if index is None else index
 
 
 @contextlib.contextmanager
 def device(device: Device) -> Iterator[None]:
-    check_device(device)
-    yield
+    previous = current_device()
+    set_device(device)
+    try:
+        yield
+    finally:
+        set_device(previous)
 
 
 def synchronize(device: Device = None) -> None:
@@ -74,19 +86,53 @@ def get_soc_version() -> int:
 def get_device_properties(device: Device = None) -> types.SimpleNamespace:
     return types.SimpleNamespace(
         name=get_device_name(device),
-        total_memory=_NOMINAL_MEMORY,
+        total_memory=chip.memory_bytes(),
         vector_core_num=chip.current().vector_cores,
     )
 
 
 def mem_get_info(device: Device = None) -> tuple[int, int]:
-    """Free and total bytes. Both are nominal."""
+    """The free and total bytes of a card. Only this process's tensors take any."""
+    return max(chip.memory_bytes() - memory_allocated(device), 0), chip.memory_bytes()
+
+
+def memory_allocated(device: Device = None) -> int:
     check_device(device)
-    return _NOMINAL_MEMORY, _NOMINAL_MEMORY
+    return allocation.usage.now
+
+
+def max_memory_allocated(device: Device = None) -> int:
+    check_device(device)
+    return allocation.usage.peak
+
+
+def memory_reserved(device: Device = None) -> int:
+    """No allocator holds memory back, so this is what is allocated."""
+    return memory_allocated(device)
+
+
+def max_memory_reserved(device: Device = None) -> int:
+    return max_memory_allocated(device)
 
 
 def memory_stats(device: Device = None) -> dict[str, int]:
-    return {}
+    figures = {"current": memory_allocated(device), "peak": max_memory_allocated(device)}
+    return {
+        f"{kind}_bytes.all.{when}": size
+        for kind in ("allocated", "reserved")
+        for when, size in figures.items()
+    }
+
+
+def reset_peak_memory_stats(device: Device = None) -> None:
+    allocation.usage.peak = memory_allocated(device)
+
+
+reset_max_memory_allocated = reset_peak_memory_stats
+
+
+def empty_cache() -> None:
+    """Memory goes back as soon as its last tensor does."""
 
 
 def is_bf16_supported() -> bool:
@@ -131,6 +177,10 @@ class Event:
         if self._seconds is None or end_event._seconds is None:
             raise RuntimeError("An event has no time yet. Call `record()` on both first.")
         return (end_event._seconds - self._seconds) * 1000
+
+
+class ExternalEvent(Event):
+    reset = _do_nothing
 
 
 class Stream:
@@ -182,6 +232,14 @@ def stream(stream: Stream | None) -> Iterator[None]:
 
 def is_current_stream_capturing() -> bool:
     return False
+
+
+# Programs name these in annotations, and then use them only if asked to.
+NPUGraph = missing.placeholder("torch.npu.NPUGraph")
+memory = types.SimpleNamespace(
+    NPUPluggableAllocator=missing.placeholder("torch.npu.memory.NPUPluggableAllocator"),
+    MemPool=missing.placeholder("torch.npu.memory.MemPool"),
+)
 
 
 class _NoCodeGenerator:

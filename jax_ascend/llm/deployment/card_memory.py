@@ -17,22 +17,13 @@ from jax_ascend.llm.problems import Problems
 from jax_ascend.nn.quantized import stored_bytes
 
 GIGABYTE = 10**9
-# What one rank has, on the family's usual card, and on members that differ from it.
-_GIGABYTES = {
-    "ascend310p": 48,
-    "ascend910": 32,
-    "ascend910b": 64,
-    "Ascend910B4": 32,
-    "ascend910_93": 64,
-    "ascend950": 128,
-}
 # The driver, the buffers for communication and the activations take about a tenth.
 _SHARE_FOR_WEIGHTS = 0.9
 _NEARLY_FULL = 0.8
 
 
 def usable_memory(chip: Soc) -> int:
-    return round(_GIGABYTES.get(chip.name, _GIGABYTES[chip.family]) * GIGABYTE * _SHARE_FOR_WEIGHTS)
+    return round(chip.gigabytes * GIGABYTE * _SHARE_FOR_WEIGHTS)
 
 
 def weight_bytes(plan: StoragePlan, split: Split) -> int | None:

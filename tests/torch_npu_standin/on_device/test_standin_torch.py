@@ -103,9 +103,8 @@ def test_accelerator_calls():
     ("call", "name"),
     [
         (lambda x: x.to_sparse(), "_to_sparse makes a sparse"),
-        (lambda x: x.cpu().pin_memory(), "pin_memory"),
-        (lambda x: torch.zeros(1, pin_memory=True), "PinnedMemory"),
-        (lambda x: torch.Generator("npu"), "Generator"),
+        (lambda x: torch.npu.NPUGraph(), "torch.npu.NPUGraph is not implemented"),
+        (lambda x: torch.npu.graph_pool_handle(), "torch.npu.graph_pool_handle is not"),
         (lambda x: torch.func.jvp(torch_npu.npu_swiglu, (x,), (x,)), "npu_swiglu.*forward-mode"),
         (lambda x: torch.func.grad(torch_npu.npu_swiglu)(x), "npu_swiglu.*torch.func"),
     ],
