@@ -5,15 +5,20 @@ BIN := $(VENV)/bin
 NEWEST_PYTHON ?= python3.12
 NEWEST_VENV ?= .venv-newest
 GPU_VENV ?= .venv-gpu
+VLLM_VENV ?= .venv-vllm
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 PYTEST := -m pytest -q -n auto --maxprocesses 8 --dist loadfile
 
-.PHONY: demo test lint docs check-all benchmark
+.PHONY: demo test vllm test-vllm lint docs check-all benchmark
 
 demo: $(VENV)/.has-base
 	$(BIN)/jax-ascend demo
 
 test: $(VENV)/.has-test
 	$(BIN)/python $(PYTEST)
+
+vllm: $(VLLM_VENV)/.has-vllm
+	@echo "Ready. Try: $(VLLM_VENV)/bin/jax-ascend launch --soc Ascend910B3 -- vllm serve MODEL"
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
@@ -50,10 +55,10 @@ benchmark: $(VENV)/.has-peers $(NEWEST_VENV)/.has-test
 	$(NEWEST_VENV)/bin/python -m validation.benchmark --record
 	$(BIN)/python -m validation.benchmark --page
 
-$(BIN)/python:
+$(BIN)/python $(VLLM_VENV)/bin/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"jax_ascend needs Python 3.11 or later. Name one: make PYTHON=python3.12 ...")'
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $(patsubst %/bin/python,%,$@)
 
 $(NEWEST_VENV)/bin/python $(GPU_VENV)/bin/python:
 	$(NEWEST_PYTHON) -m venv $(patsubst %/bin/python,%,$@)
@@ -71,3 +76,16 @@ $(NEWEST_VENV)/.has-%: pyproject.toml | $(NEWEST_VENV)/bin/python
 
 $(GPU_VENV)/.has-%: pyproject.toml | $(GPU_VENV)/bin/python
 	$(install)
+
+# PyPI's torch is a CUDA build, so the CPU's comes from PyTorch's index, unless pip already has it.
+# vllm-ascend is published as source, and with these variables its build compiles nothing.
+$(VLLM_VENV)/.has-vllm: PIP = $(VLLM_VENV)/bin/python -m pip install --quiet --no-compile
+$(VLLM_VENV)/.has-vllm: pyproject.toml | $(VLLM_VENV)/bin/python
+	@test "$$(uname -s)" = Linux || { echo "vLLM is published for Linux only."; exit 1; }
+	$(PIP) --no-deps torch==2.13.0+cpu 2>/dev/null || \
+		$(PIP) --no-deps torch==2.13.0+cpu --index-url $(TORCH_INDEX)
+	$(PIP) torch==2.13.0+cpu --editable '.[under-vllm]'
+	$(PIP) --no-deps vllm==0.27.1 torchvision==0.28.0 xgrammar==0.2.9 apache-tvm-ffi==0.1.16
+	SOC_VERSION=ascend910b1 COMPILE_CUSTOM_KERNELS=0 \
+		$(PIP) --no-deps --no-build-isolation vllm-ascend==0.27.1rc1
+	@touch $@

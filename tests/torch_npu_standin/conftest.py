@@ -3,3 +3,6 @@ def pytest_ignore_collect(collection_path, config):
     if collection_path.name == "on_device" and not config.getoption("ascend_soc", None):
         return True
     return None
+
+
+collect_ignore = ["launching/two_ranks.py"]  # A script for a launch, which alone has torch_npu.
