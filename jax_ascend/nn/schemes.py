@@ -20,6 +20,8 @@ class Scheme:
       mx: one E8M0 scale per 32 elements, rather than one float per token and per output channel.
       dtype: the type of everything unquantised. `None` is bfloat16, or float16 on a chip without.
       round_mode: how MX activations round. Weights round to nearest even.
+      scale_alg: how the MX scales of both operands round: 0 is down, and up is 1 for FP8 or 2 for
+        FP4. A scheme with both types takes either number for up.
       dst_type_max: what a row's largest element maps to in hifloat8; 0 means 32768.
       scale_dtype: the type in which per-channel weight scales are kept.
       matmul_dtype: what `quant_matmul` returns, where that is not `dtype`.
@@ -41,6 +43,7 @@ class Scheme:
     mx: bool = False
     dtype: str | None = None
     round_mode: str = "rint"
+    scale_alg: int = 0
     dst_type_max: float = 0.0
     scale_dtype: str = "float32"
     matmul_dtype: str | None = None
@@ -65,6 +68,11 @@ class Scheme:
                 f"Scheme {self.name} has more than one of `mx`, `static` and `block_size`, but "
                 "each says how scales are shared. Give one."
             )
+        if self.scale_alg not in ((0, 1, 2) if self.mx else (0,)):
+            raise UserValueError(
+                f"Scheme {self.name} has `scale_alg` {self.scale_alg!r}, but it must be 0, or with "
+                "`mx` 1 or 2."
+            )
         if self.bias not in ("vector", "float32", "row", "after"):
             raise UserValueError(
                 f"`bias` is {self.bias!r}, but must be vector, float32, row or after."
@@ -74,8 +82,17 @@ class Scheme:
     def quantises(self) -> bool:
         return self.weights is not None
 
+    def scale_alg_of(self, element: str) -> int:
+        """The `scale_alg` with which the operators quantise the operand of this type."""
+        is_mixed = E2M1 == self.weights != (self.activations or E2M1)
+        if not (self.scale_alg and is_mixed):
+            return self.scale_alg
+        return 2 if element == E2M1 else 1
+
 
 REFERENCE = Scheme("bf16", dtype="bfloat16")
+# It has a name, but is not among `SCHEMES`, which all work without calibration.
+STATIC_W8A8 = Scheme("w8a8-static", "int8", "int8", static=True, bias="vector")
 
 SCHEMES: Mapping[str, Scheme] = types.MappingProxyType(
     {
@@ -101,7 +118,8 @@ def find_scheme(scheme: str | Scheme) -> Scheme:
     """The scheme that a name stands for, in any case."""
     if isinstance(scheme, Scheme):
         return scheme
-    found = SCHEMES.get(str(scheme).strip().lower().replace("_", "-"))
+    named = {**SCHEMES, STATIC_W8A8.name: STATIC_W8A8}
+    found = named.get(str(scheme).strip().lower().replace("_", "-"))
     if found is None:
-        raise UserValueError(f"There is no scheme {scheme!r}. Choose from {', '.join(SCHEMES)}.")
+        raise UserValueError(f"There is no scheme {scheme!r}. Choose from {', '.join(named)}.")
     return found

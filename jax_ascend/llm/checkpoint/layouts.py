@@ -19,7 +19,7 @@ from jax_ascend.nn.methods.w4a8 import W4A8
 from jax_ascend.nn.methods.w4a8_groups import GroupedW4A8
 from jax_ascend.nn.operands import rounded
 from jax_ascend.nn.quantized import MX_BLOCK
-from jax_ascend.nn.schemes import SCHEMES, Scheme
+from jax_ascend.nn.schemes import SCHEMES, STATIC_W8A8, Scheme
 from jax_ascend.numerics import exact
 
 FLOAT_LABEL = "FLOAT"
@@ -196,18 +196,19 @@ class CalibratedSymmetric(PerChannel):
 
 # No server has dense W4A8 layers, so they run as a float product of what their tensors mean.
 DENSE_W4A8 = Scheme("w4a8-dense", "int4", "int8", fuse_norm=False)
-_STATIC = Scheme("w8a8-static", "int8", "int8", static=True, bias="vector")
 
 FLOAT = Layout(FLOAT_LABEL, Scheme("float"))
 BLOCK_FP8 = Blocks("block FP8", Scheme("fp8-block", E4M3, E4M3, block_size=128))
-SYMMETRIC_W8A8 = CalibratedSymmetric("W8A8", dataclasses.replace(_STATIC, scale_dtype="bfloat16"))
+SYMMETRIC_W8A8 = CalibratedSymmetric(
+    "W8A8", dataclasses.replace(STATIC_W8A8, scale_dtype="bfloat16")
+)
 # Where labels share a scheme, the first is the one that the scheme stands for.
 BY_LABEL = {
     layout.label: layout
     for layout in (
         FLOAT,
-        Calibrated("W8A8", _STATIC),
-        Calibrated("W8A8S", _STATIC),
+        Calibrated("W8A8", STATIC_W8A8),
+        Calibrated("W8A8S", STATIC_W8A8),
         PerChannel("W8A8_DYNAMIC", SCHEMES["w8a8"]),
         StaticOrDynamic("W8A8_MIX", SCHEMES["w8a8"]),
         PerChannel("W8A16", SCHEMES["w8a16"]),

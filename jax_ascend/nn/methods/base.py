@@ -92,6 +92,7 @@ class Weights(abc.ABC, Generic[Inputs]):
             scheme.weights,
             scheme.mx,
             block_size=scheme.block_size or None,
+            scale_alg=scheme.scale_alg_of(scheme.weights),
             dst_type_max=scheme.dst_type_max,
             soc=ANY_FORMAT_SOC,
         )

@@ -35,6 +35,7 @@ class Dynamic(Weights[Quantized]):
             scheme.mx,
             block_size=scheme.block_size or None,
             round_mode=scheme.round_mode,
+            scale_alg=scheme.scale_alg_of(scheme.activations),
             dst_type_max=scheme.dst_type_max,
         )
 
@@ -163,6 +164,7 @@ class Mx(Dynamic):
             residual,
             gamma,
             epsilon=epsilon,
+            scale_alg=self.input_quantizer.scale_alg,
             round_mode=self.scheme.round_mode,
             dst_type=self.scheme.activations,
         )
@@ -175,6 +177,8 @@ class Mx(Dynamic):
 
     @property
     def routing_mode(self) -> int:
+        if self.scheme.scale_alg:  # Routing and the fused product can only round scales down.
+            return COPY
         return _MX_ROUTING_MODES.get(str(self.scheme.activations), COPY)
 
     def routed(self, rows: jax.Array, scale: jax.Array) -> Quantized:
@@ -199,7 +203,12 @@ class Mx(Dynamic):
         element = self.scheme.activations
         if self._is_mixed:  # The fused operator takes operands of one width.
             both = self.grouped_product(inputs, ends, output_dtype="bfloat16")
-            return self._inputs(*ja.swiglu_mx_quant(both, activate_left=True, dst_type=element))
+            rule = self.input_quantizer.scale_alg
+            return self._inputs(
+                *ja.swiglu_mx_quant(both, activate_left=True, dst_type=element, scale_alg=rule)
+            )
+        if self.scheme.scale_alg:
+            return super().grouped_swiglu(inputs, ends)
         codes, scale = ja.grouped_matmul_swiglu_quant_v2(
             inputs.codes,
             [self.weight],
