@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jax_ascend import extras
-from jax_ascend.core.errors import UserValueError
+from jax_ascend.core.errors import UserTypeError, UserValueError
 from jax_ascend.files.entry import Entry
 from jax_ascend.files.sources import blaming
-from jax_ascend.llm.checkpoint.hub import open_repository
+from jax_ascend.llm.checkpoint.hub import HubRepository, open_repository
 from jax_ascend.llm.checkpoint.repository import CONFIG
 from jax_ascend.llm.model.architectures import read_config
 from jax_ascend.llm.model.config import EMBEDDING, Config
+from jax_ascend.llm.model.decoder import Model, Origin
 from jax_ascend.llm.model.settings import Settings
 
 DESCRIPTION = "quant_model_description.json"
@@ -43,6 +44,29 @@ class Checkpoint:
         self.files = open_repository(source, revision, headers_only)
         self._headers_only = headers_only
         self.name = self.files.name
+        is_on_hub = isinstance(self.files, HubRepository)
+        place = self.name if is_on_hub else os.path.abspath(os.path.expanduser(self.name))
+        self.origin = Origin(place, revision)
+
+    @classmethod
+    def behind(cls, model: Model) -> "Checkpoint":
+        """The one that a model was loaded from."""
+        if not isinstance(model, Model):
+            raise UserTypeError(
+                f"`model` is a {type(model).__name__}, but must be a Model. Use `llm.load_model`."
+            )
+        if model.origin is None:
+            raise UserValueError(
+                "This model does not know its checkpoint, which has the tokenizer and config.json. "
+                "Start from one that `llm.load_model` gave."
+            )
+        source, revision, _ = model.origin
+        if os.path.isabs(source) and not os.path.isdir(source):
+            raise FileNotFoundError(
+                f"The model was loaded from {source}, which has its tokenizer and config.json, but "
+                "that folder is gone. Put it back, or load the model from where it is now."
+            )
+        return cls(source, revision)
 
     @functools.cached_property
     def settings(self) -> Settings:

@@ -58,6 +58,7 @@ def read_model(
         scheme,
         soc,
         reader.biases(),
+        origin=checkpoint.origin,
     )
 
 

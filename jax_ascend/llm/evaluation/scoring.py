@@ -71,7 +71,8 @@ def score(
 ) -> Iterator[Sums]:
     """The sums of each window, in float64. A batch has one window for each device."""
     mesh = Mesh(np.array(devices), (_WINDOWS,))
-    models = jax.device_put((reference, model), NamedSharding(mesh, PartitionSpec()))
+    pair = reference.anonymous, model and model.anonymous
+    models = jax.device_put(pair, NamedSharding(mesh, PartitionSpec()))
     for batch in batches:
         sharded = jax.device_put(batch, NamedSharding(mesh, PartitionSpec(_WINDOWS)))
         sums = jax.device_get(_score_batch(mesh, probes, models, sharded))

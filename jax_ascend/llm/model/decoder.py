@@ -24,6 +24,19 @@ from jax_ascend.nn.quantized import STATIC, stored_bytes
 from jax_ascend.nn.schemes import Scheme
 
 
+class Origin(NamedTuple):
+    """The checkpoint that has a model's config.json and tokenizer, and what was done to it since.
+
+    Attributes:
+      source: a Hub name, or an absolute path.
+      recipe: a JSON object, if the weights were made by `llm.quantising`.
+    """
+
+    source: str
+    revision: str | None = None
+    recipe: str | None = None
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Model:
@@ -43,6 +56,12 @@ class Model:
     soc: str = dataclasses.field(metadata=STATIC)
     # Those of the norms and routers that have one, by name, and stacked as their weights are.
     biases: dict[str, jax.Array] = dataclasses.field(default_factory=dict)
+    origin: Origin | None = dataclasses.field(default=None, metadata=STATIC, kw_only=True)
+
+    @property
+    def anonymous(self) -> "Model":
+        """The model without its origin, so that checkpoints of one shape share compiled code."""
+        return dataclasses.replace(self, origin=None)
 
     @property
     def head(self) -> jax.Array:
@@ -58,7 +77,7 @@ class Model:
 
         The function rounds its input to the model's type, and its result has that type.
         """
-        return single_layer(self, name)
+        return single_layer(self.anonymous, name)
 
     def __call__(self, tokens: ArrayLike) -> jax.Array:
         ids = jnp.asarray(tokens)
@@ -67,7 +86,7 @@ class Model:
                 f"`tokens` is {jax.typeof(ids)}, but must hold at least one integer id, as "
                 "[..., T]. Pass the ids that the model's tokenizer gives."
             )
-        return _logits(self, ids)
+        return _logits(self.anonymous, ids)
 
     def __repr__(self) -> str:
         return f"Model({self.config.layers} layers, {self.scheme.name} on {self.soc})"
