@@ -11,8 +11,8 @@ import numpy as np
 
 from jax_ascend.calling.domains import first_fault
 from jax_ascend.calling.results import flattened
-from jax_ascend.cli.drawing import drawn
 from jax_ascend.cli.options import add_call_arguments, read_call, with_device_types
+from jax_ascend.comparison.drawing import drawn
 from jax_ascend.core.display import printable, table
 from jax_ascend.core.errors import UserValueError
 from jax_ascend.core.spec import Spec
