@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from jax_ascend import files, plots
+from jax_ascend.calling import find_operator
 from jax_ascend.calling.call import Call
-from jax_ascend.cli.options import add_call_arguments, read_call, with_device_types
+from jax_ascend.cli.manifest import MANIFEST, read_case
+from jax_ascend.cli.options import Invocation, add_call_arguments, read_call, with_device_types
 from jax_ascend.cli.plot_file import PlotFile, add_plot_argument
 from jax_ascend.comparison import compare
 from jax_ascend.comparison.standards import EDITIONS, LATEST_EDITION
@@ -40,11 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--exact", action="store_true", help="pass only identical bytes")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     add_plot_argument(parser, "a map of the differences")
+    parser.epilog = "In place of OP, its inputs and --set, name a folder that `golden` wrote."
 
 
 @with_device_types
 def run(arguments: argparse.Namespace) -> int:
-    operator, args, kwargs, input_paths = read_call(arguments)
+    operator, args, kwargs, input_paths = _read_call_or_case(arguments)
     call = operator.prepare(operator.bind(*args, **kwargs))
     actual, dump_paths = _read_dumps(call, arguments.actual)
     plot = arguments.plot and PlotFile(arguments.plot, [*input_paths, *dump_paths], arguments.force)
@@ -60,6 +63,28 @@ def run(arguments: argparse.Namespace) -> int:
         plot.write(plots.error_map(report))
     print(json.dumps(report.to_dict(), indent=2, allow_nan=False) if arguments.json else report)
     return 0 if report.passed else _MISMATCH
+
+
+def _read_call_or_case(arguments: argparse.Namespace) -> Invocation:
+    """A folder may be named after its operator, which is then meant if it has arguments."""
+    folder, has_arguments = Path(arguments.op), arguments.inputs or arguments.settings
+    if not folder.is_dir() or (has_arguments and _is_operator(arguments.op)):
+        return read_call(arguments)
+    if has_arguments:
+        raise UserValueError(
+            f"{folder} is a folder, whose {MANIFEST.file} gives the whole call. Leave out the "
+            "inputs and --set, or name an operator in its place."
+        )
+    case = read_case(folder)
+    return case._replace(kwargs=case.kwargs | {"soc": arguments.soc}) if arguments.soc else case
+
+
+def _is_operator(name: str) -> bool:
+    try:
+        find_operator(name)
+    except UserValueError:
+        return False
+    return True
 
 
 def _read_dumps(call: Call, texts: Sequence[str]) -> tuple[dict[str, Any], list[Path]]:

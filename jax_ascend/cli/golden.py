@@ -11,6 +11,7 @@ import numpy as np
 
 from jax_ascend.calling.domains import first_fault
 from jax_ascend.calling.results import flattened
+from jax_ascend.cli import manifest
 from jax_ascend.cli.options import add_call_arguments, read_call, with_device_types
 from jax_ascend.comparison.drawing import drawn
 from jax_ascend.core.display import printable, table
@@ -79,6 +80,9 @@ def run(arguments: argparse.Namespace) -> int:
         paths[stem]: np.asarray(value.storage if isinstance(value, Tensor) else value)
         for stem, value in arrays.items()
     }
+    passed = dict(zip(operator.parameters, args, strict=False)) | kwargs
+    description = manifest.encode(operator, call, passed, arguments.seed)
+    stored[arguments.output / manifest.MANIFEST.file] = np.frombuffer(description, np.uint8)
     write_together(stored, inputs=input_paths, force=arguments.force)
 
     rows = [[paths[stem].name, spec.text, ""] for stem, spec in specs.items()]
@@ -91,7 +95,7 @@ def run(arguments: argparse.Namespace) -> int:
             row[-1] = "a chip leaves it undefined" + " in part" * result.is_defined
     print(f"{operator.name} on {call.soc.name}, seed {arguments.seed}")
     print(textwrap.indent(table(rows), "  "))
-    print(printable(f"wrote {len(rows)} files to {arguments.output}"))
+    print(printable(f"wrote {len(rows)} files and a manifest to {arguments.output}"))
     if others := [path.name for path in stale if path not in paths.values()]:
         print(printable(f"left from an earlier run, and no part of this call: {', '.join(others)}"))
     return 0
@@ -101,6 +105,12 @@ def _earlier_files(folder: Path, force: bool) -> list[Path]:
     if os.path.lexists(folder) and not folder.is_dir():
         raise UserValueError(f"{folder} is not a folder. Name one with -o.")
     earlier = sorted([*folder.glob("in_*.bin"), *folder.glob("out_*.bin")])
+    is_foreign = (folder / manifest.MANIFEST.file).exists() and not manifest.MANIFEST.is_in(folder)
+    if is_foreign:
+        raise UserValueError(
+            f"{folder} holds a {manifest.MANIFEST.file} that `golden` did not write. Name another "
+            "folder, or move that file."
+        )
     if earlier and not force:
         raise UserValueError(
             f"{folder} already holds {', '.join(path.name for path in earlier[:4])}. Name another "

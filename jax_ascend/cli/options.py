@@ -94,7 +94,7 @@ def read_call(
             sources.append(Source.find(text))
             return sources[-1]
         if shapes_only or allows_types or not parameter.is_read:
-            return _plain_if_possible(_outline(text))
+            return plain_if_possible(outline(text))
         raise UserValueError(
             f"`{parameter.name}` is {text}, which has no data. Name a file, or use `check` or "
             "`golden`."
@@ -108,7 +108,7 @@ def read_call(
         if name.endswith("scale"):  # No operator takes a scale of uint32 for what it is.
             value = dataclasses.replace(value, entry=joined_words(value.entry))
         tensor = value.outline() if shapes_only else value.load()
-        return tensor if value.entry.is_labelled else _plain_if_possible(tensor)
+        return tensor if value.entry.is_labelled else plain_if_possible(tensor)
 
     sources: list[Source] = []
     found = {n: find(operator.parameters[n], text) for n, text in (positional | settings).items()}
@@ -145,7 +145,7 @@ def _settings(assignments: list[str]) -> dict[str, str]:
     return settings
 
 
-def _outline(text: str) -> Tensor:
+def outline(text: str) -> Tensor:
     with blaming(text):
         type = parse_type(text)
         if type.shape is None:
@@ -156,7 +156,7 @@ def _outline(text: str) -> Tensor:
         return Tensor(storage, shape=shape, format=format, dtype=type.dtype)
 
 
-def _plain_if_possible(tensor: Tensor) -> Any:
+def plain_if_possible(tensor: Tensor) -> Any:
     """Operators infer more from a `Tensor` than torch_npu does from the same bytes."""
     is_plain = tensor.format == "ND" and not isinstance(tensor.dtype, str)
     return tensor.storage if is_plain else tensor

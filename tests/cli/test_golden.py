@@ -86,7 +86,7 @@ def contents(pattern):
 
 
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space"), KeyboardInterrupt()])
-@pytest.mark.parametrize(("step", "times"), [("fsync", 4), ("replace", 7)])
+@pytest.mark.parametrize(("step", "times"), [("fsync", 5), ("replace", 9)])
 def test_a_failure_at_any_step_leaves_the_earlier_case(cli, monkeypatch, error, step, times):
     cli(LINE)
     before, real = contents("*"), getattr(os, step)
@@ -110,7 +110,7 @@ def test_a_failure_at_any_step_leaves_the_earlier_case(cli, monkeypatch, error, 
         assert contents("*") == before
     monkeypatch.setattr(os, step, failing_after(times))
     assert cli(again)[0] == 0
-    assert len(contents("*").items() - before.items()) == len(contents("*")) == 4
+    assert len(contents("*").items() - before.items()) == len(contents("*")) == 5
 
 
 def test_a_file_with_bad_groups_is_pointed_out(cli):
