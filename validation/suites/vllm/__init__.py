@@ -1,0 +1,1 @@
+"""The real vLLM under `jax-ascend launch`. These run in the environment that `make vllm` makes."""

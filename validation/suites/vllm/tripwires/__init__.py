@@ -1,0 +1,1 @@
+"""A folder for the path of each Python that a suite starts."""
