@@ -1,26 +1,25 @@
 """An operator writes into a cache bit for bit and in place, at slots that are only data."""
 
+import functools
 import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from calling import toy_cache
 from support import BF16, E4M3, E5M2, F16, F32
 
 import jax_ascend as ja
 from jax_ascend.calling import OPERATORS, Out, Recipe, Result, Updated, dispatch, operator
-from jax_ascend.cli import main
 from jax_ascend.native.choice import NATIVE, PLAIN, compiling_for
+from validation.catalogue import calls
 
 BLOCKS, SIZE, WIDTH = 64, 4, 259
+in_rows = functools.partial(ja.scatter_pa_kv_cache, cache_mode="Norm")
 
 
-@pytest.fixture(scope="module")
-def store():
-    yield toy_cache.declare()
-    del OPERATORS["store"]
+def store(rows, keys, values, slots):
+    return in_rows(rows, rows, keys, values, slots)
 
 
 def words(array):
@@ -38,8 +37,8 @@ def any_bits(dtype, *shape, seed=0):
 
 
 def tensors(dtype, count):
-    caches = [any_bits(dtype, BLOCKS, SIZE, WIDTH, seed=seed) for seed in (1, 2)]
-    return any_bits(dtype, count, WIDTH), *caches
+    caches = [any_bits(dtype, BLOCKS, SIZE, 1, WIDTH, seed=seed) for seed in (1, 2)]
+    return any_bits(dtype, count, 1, WIDTH), *caches
 
 
 def stored(cache, rows, slots):
@@ -51,120 +50,120 @@ def stored(cache, rows, slots):
 
 
 def assert_stored(results, rows, keys, values, slots):
-    np.testing.assert_array_equal(words(results[0]), stored(keys, rows, slots))
-    np.testing.assert_array_equal(words(results[2]), stored(values, rows, slots[::-1]))
+    for result, cache in zip(results, (keys, values), strict=True):
+        np.testing.assert_array_equal(words(result), stored(cache, rows, slots))
 
 
 @pytest.mark.parametrize("path", [NATIVE, PLAIN])
 @pytest.mark.parametrize("dtype", [BF16, F16, E4M3, E5M2, F32, np.int8])
-def test_every_bit_is_kept_and_the_last_row_for_a_slot_wins(store, dtype, path):
-    slots = [5, -1, 0, 5, BLOCKS * SIZE - 1, BLOCKS * SIZE, 2**31 - 1]
+def test_every_bit_is_kept_and_the_last_row_for_a_slot_wins(dtype, path):
+    slots = np.int32([5, -1, 0, 5, BLOCKS * SIZE - 1, BLOCKS * SIZE, 2**31 - 1, -(2**31)])
     given = tensors(dtype, len(slots))
     with compiling_for(path):
         assert_stored(store(*given, slots), *given, slots)
 
 
-def test_a_64_bit_slot_does_not_wrap_into_the_cache(store):
+def test_a_64_bit_slot_does_not_wrap_into_the_cache():
     slots, given = np.int64([2**34 + 1, 3]), tensors(BF16, 2)
     assert_stored(store(*given, slots), *given, slots)
 
 
-def in_a_loop(store):
-    def steps(rows, keys, values, slots):
-        def step(index, caches):
-            return store(rows, *caches, slots)[::2]
-
-        keys, values = jax.lax.fori_loop(0, slots[0], step, (keys, values))
-        return keys, None, values
-
-    return steps
+SAMPLES = {name: call for name, call in calls(2).items() if "cache" in call.op.__module__}
+WRITING = [
+    pytest.param(name, marks=[pytest.mark.slow] * (name == "kv_rmsnorm_rope_cache unpaged"))
+    for name in SAMPLES
+    if not name.startswith("gather")
+]
 
 
-@pytest.mark.parametrize("around", [lambda store: store, in_a_loop], ids=["alone", "in a loop"])
-@pytest.mark.parametrize("dtype", [BF16, E4M3, E5M2, F32])
-def test_a_donated_cache_is_updated_in_place(store, dtype, around):
-    slots, (rows, *originals) = np.int32([5, -1, 0]), tensors(dtype, 3)
-    caches = [jax.jit(lambda bits: bits.view(dtype))(words(cache).copy()) for cache in originals]
-    jitted = jax.jit(around(store), donate_argnums=(1, 2))
-    program = jitted.lower(rows, *caches, slots).compile()
-    memory = program.memory_analysis()
-    assert memory.alias_size_in_bytes == 2 * caches[0].nbytes
-    assert memory.temp_size_in_bytes < caches[0].nbytes / 10
+@pytest.mark.parametrize("steps", [1, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", WRITING)
+def test_a_donated_cache_is_updated_in_place(name, steps):
+    call = SAMPLES[name]
+    written = OPERATORS[call.entry.name].updates.values()
+    caches = jax.tree.map(jnp.array, {name: call.arguments[name] for name in written})
+    others = {name: x for name, x in (call.rows | call.shared).items() if name not in written}
+
+    def step(caches, others):
+        results = call(caches, others)
+        return dict(zip(written, results if len(written) > 1 else [results], strict=False))
+
+    def loop(caches, others):
+        # The slots change with each step but the last, so that XLA cannot hoist the write.
+        def body(count, caches):
+            def moved(x):
+                return x - (count < steps - 1) * 2**20 if x.dtype == np.int32 else x
+
+            results = step(caches, jax.tree.map(moved, others))
+            return jax.tree.unflatten(jax.tree.structure(caches), jax.tree.leaves(results))
+
+        return jax.lax.fori_loop(0, steps, body, caches)
+
+    jitted = jax.jit(step if steps == 1 else loop, donate_argnums=0)
+    program, leaves = jitted.lower(caches, others).compile(), jax.tree.leaves(caches)
+    assert program.memory_analysis().alias_size_in_bytes == sum(x.nbytes for x in leaves)
     # A conversion in place needs no temporary, but would still visit every element.
-    makers = re.findall(rf"= \w+\[{BLOCKS},{SIZE},{WIDTH}\]\S* ([\w-]+)\(", program.as_text())
-    assert set(makers) == {"parameter", "get-tuple-element"}
-    assert_stored(program(rows, *caches, slots), rows, *originals, slots)
+    for shape in (",".join(map(str, x.shape)) for x in leaves):
+        makers = re.findall(rf"= \w+\[{shape}\]\S* ([\w-]+)\(", program.as_text())
+        assert set(makers) == {"parameter", "get-tuple-element"}
+    got = program(caches, others)
+    for name, want in step({name: call.arguments[name] for name in written}, others).items():
+        assert np.asarray(got[name]).tobytes() == np.asarray(want).tobytes()
 
 
-def test_one_value_as_both_caches_and_used_again(store):
-    slots, (rows, cache, _) = [7, 2], tensors(BF16, 2)
+def test_a_cache_that_is_not_donated_is_left_alone():
+    rows, keys, values = tensors(BF16, 1)
+    on_device, before = jnp.array(values), words(keys).copy()
+    store(rows, keys, on_device, np.int32([3]))[0].block_until_ready()
+    np.testing.assert_array_equal(words(keys), before)
+    np.testing.assert_array_equal(words(on_device), words(values))
+
+
+def test_one_value_as_both_caches_and_used_again():
+    slots, (rows, cache, _) = np.int32([7, 2]), tensors(BF16, 2)
 
     @jax.jit
     def program(bits):
         dying, surviving = (~bits).view(BF16), (~bits[::-1]).view(BF16)
-        return store(rows, dying, dying, slots), store(rows, surviving, surviving, slots), surviving
+        return [
+            in_rows(rows, rows[::-1], dying, dying, slots),
+            store(rows, surviving, surviving, slots),
+            surviving,
+        ]
 
-    first, second, survivor = program(~words(cache))
-    assert_stored(first, rows, cache, cache, slots)
+    (keys, values), second, survivor = program(~words(cache))
+    np.testing.assert_array_equal(words(keys), stored(cache, rows, slots))
+    np.testing.assert_array_equal(words(values), stored(cache, rows[::-1], slots))
     assert_stored(second, rows, cache[::-1], cache[::-1], slots)
     np.testing.assert_array_equal(words(survivor), words(cache[::-1]))
 
 
-def test_a_call_without_rows_keeps_the_caches(store):
+def test_a_call_without_rows_keeps_the_caches():
     given = tensors(BF16, 0)
-    assert_stored(store(*given, []), *given, [])
+    assert_stored(store(*given, np.int32([])), *given, [])
 
 
-def test_an_update_goes_through_a_view(store):
+def test_an_update_goes_through_a_view():
     rows, keys, values = tensors(BF16, 2)
     both = np.stack([keys, values], 1)
-    updated, *_ = store(rows, ja.Tensor(both)[:, 1], values, [9, 1])
+    updated, _ = store(rows, ja.Tensor(both)[:, 1], values, np.int32([9, 1]))
     want = np.stack([words(keys), stored(values, rows, [9, 1])], 1)
     np.testing.assert_array_equal(words(updated.storage), want)
 
 
-def test_vmap_gives_each_member_its_own_slots(store):
+def test_vmap_gives_each_member_its_own_slots():
     slots, given = np.int32([[5, -1], [0, 9]]), tensors(BF16, 2)
     results = jax.vmap(store, (None, None, None, 0))(*given, slots)
     for member, own in enumerate(slots):
         assert_stored([np.asarray(result)[member] for result in results], *given, own)
 
 
-def test_new_slots_compile_nothing_however_they_are_passed(store):
-    given = tensors(BF16, 5)
-    store(*given, [0, 1, 2, 3, 4])
-    traced = len(toy_cache.traces)
-    slots = [9, 8, -1, 6, 0]
-    for spelling in (list, tuple, np.int32, jnp.int32):
-        assert_stored(store(*given, spelling(slots)), *given, slots)
-    assert len(toy_cache.traces) == traced
-    assert_stored(ja.plan(store, *given, [0] * 5)(slots=slots), *given, slots)
-    for spelling in (list, np.int32):
-        assert_stored(jax.jit(store)(*given, spelling(slots)), *given, slots)
-
-
-def test_values_are_checked_in_every_call_that_knows_them(store):
-    given = tensors(BF16, 2)
-    store(*given, [0, -1])
-    for spelling in (list, np.int32, jnp.int32):
-        with pytest.raises(ja.AclnnError, match=r"store on ascend950: `slots` holds a number"):
-            store(*given, spelling([0, -2]))
-    assert_stored(jax.jit(store)(*given, [0, -2]), *given, [0, -2])
-
-
-@pytest.mark.parametrize("slots", [[0, 1.0], [0, True], [0, 2**31], [0, [1]], 3])
-def test_a_list_that_is_not_of_32_bit_integers_is_named(store, slots):
-    given = tensors(BF16, 2)
-    store(*given, [0, 1])
-    with pytest.raises(TypeError, match="`slots` must be a list of integers that fit 32 bits"):
-        store(*given, slots)
-
-
-def test_compare_and_the_commands_take_a_list(store, capsys):
-    given = tensors(F32, 2)
-    assert ja.compare(store, *given, [3, 1], actual=store(*given, [3, 1])).identical
-    call = ["check", "store", "f32[2,8]", "f32[4,4,8]", "f32[4,4,8]"]
-    assert [main([*call, slots, "--soc", "a5"]) for slots in ("[3,1]", "[3,-2]")] == [0, 1]
+def test_new_slots_compile_nothing():
+    given, slots = tensors(BF16, 2), np.int32([9, -1])
+    store(*given, np.int32([0, 1]))
+    with jax.no_tracing(True):
+        results = store(*given, slots)
+    assert_stored(results, *given, slots)
 
 
 def test_a_write_cannot_be_declared_and_then_lost():

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import pytest
 import torch
 import torch_npu
-from calling import toy_cache
 
 from jax_ascend.calling import (
     OPERATORS,
@@ -77,8 +76,6 @@ def _declared():
     operator(squares_contract, "ys", "total", aclnn=["ToyV2"])(toy_squares)
     operator(scale_contract, "x")(toy_scale_)
     operator(scale_contract, "x", in_torch=InTorch(returns_updated=False))(toy_scale_quietly)
-    toy_cache.declare("toy_store")
-    toy_cache.declare("toy_store_quietly", returns_updated=False)
     yield
     for name in [name for name in OPERATORS if name.startswith("toy_")]:
         del OPERATORS[name]
@@ -145,29 +142,6 @@ def test_autograd_knows_what_was_written():
     assert (a.grad.tolist(), factor.grad.tolist()) == ([3, 3], [3])
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         earlier.sum().backward()
-
-
-def caches(device="npu"):
-    rows = torch.tensor([[1.0], [2.0]], device=device)
-    return rows, *torch.zeros(2, 2, 2, 1, device=device)
-
-
-def test_results_are_written_into_the_arguments_that_they_update():
-    rows, keys, values = caches()
-    results = torch_npu.npu_toy_store(rows, keys, values, [3, 0])
-    assert (results[0] is keys, results[1].item(), results[2] is values) == (True, 2, True)
-    assert (keys.ravel().tolist(), values.ravel().tolist()) == ([2, 0, 0, 1], [1, 0, 0, 2])
-
-
-@pytest.mark.parametrize("slots", [[1, -1], torch.tensor([1, -1], dtype=torch.int32)])
-def test_torch_may_leave_out_what_it_wrote(slots):
-    rows, keys, values = caches()
-    assert torch_npu.npu_toy_store_quietly(rows, keys, values, slots).item() == 1
-    assert (keys.ravel().tolist(), values.ravel().tolist()) == ([0, 1, 0, 0], [0, 2, 0, 0])
-    assert torch_npu.npu_toy_store_quietly(*caches("meta"), slots).shape == ()
-    with pytest.raises(RuntimeError, match="below -1") as caught:
-        torch_npu.npu_toy_store_quietly(rows, keys, values, [0, -2])
-    assert caught.value.argument == "slots"
 
 
 def test_a_write_that_returns_nothing_is_on_the_tape():
