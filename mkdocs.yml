@@ -22,6 +22,7 @@ nav:
       - docs/matmuls.md
       - docs/grouped.md
       - docs/moe.md
+      - docs/caches.md
       - docs/chips-and-formats.md
   - Port a model:
       - docs/checkpoints.md
