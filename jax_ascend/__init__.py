@@ -27,12 +27,22 @@ from jax_ascend.ops.activation.rotary_embedding import rotary_embedding as rotar
 from jax_ascend.ops.activation.rotary_mul import rotary_mul as rotary_mul
 from jax_ascend.ops.activation.swiglu import swiglu as swiglu
 from jax_ascend.ops.activation.swiglu_mx_quant import swiglu_mx_quant as swiglu_mx_quant
+from jax_ascend.ops.attention.atb.flash import flash_attention as flash_attention
+from jax_ascend.ops.attention.atb.flash import flash_attention_unpad as flash_attention_unpad
+from jax_ascend.ops.attention.atb.paged import paged_attention as paged_attention
+from jax_ascend.ops.attention.atb.paged import (
+    paged_attention_get_workspace as paged_attention_get_workspace,
+)
 from jax_ascend.ops.attention.fused_infer import (
     fused_infer_attention_score as fused_infer_attention_score,
 )
 from jax_ascend.ops.attention.fused_infer import (
     fused_infer_attention_score_v2 as fused_infer_attention_score_v2,
 )
+from jax_ascend.ops.attention.incre_flash import incre_flash_attention as incre_flash_attention
+from jax_ascend.ops.attention.prompt_flash import prompt_flash_attention as prompt_flash_attention
+from jax_ascend.ops.attention.training.fusion import fusion_attention as fusion_attention
+from jax_ascend.ops.attention.update import attention_update as attention_update
 from jax_ascend.ops.cache.gather_pa_kv_cache import gather_pa_kv_cache as gather_pa_kv_cache
 from jax_ascend.ops.cache.kv_rmsnorm_rope_cache import (
     kv_rmsnorm_rope_cache as kv_rmsnorm_rope_cache,

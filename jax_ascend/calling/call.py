@@ -175,9 +175,11 @@ class Call:
         if self._has_lists:
             rest = iter(storages)
             storages = [
-                jax.tree.map(
-                    lambda _: next(rest), list(result) if type(result) is tuple else result
-                )
+                next(rest)
+                if isinstance(result, Result)
+                else None
+                if result is None
+                else [next(rest) for _ in result]
                 for result in self._declared.values()
             ]
         return storages[0] if len(storages) == 1 else tuple(storages)

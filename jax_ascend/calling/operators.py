@@ -22,7 +22,7 @@ from jax_ascend.calling.parameters import (
 from jax_ascend.calling.recipe import Recipe
 from jax_ascend.core.checks import NULL, TORCH, Refusal
 from jax_ascend.core.errors import UnimplementedError, UserTypeError, UserValueError
-from jax_ascend.core.soc import DEFAULT_SOC, FAMILIES, Soc, ambient_soc, resolve_soc
+from jax_ascend.core.soc import DEFAULT_SOC, FAMILIES, Arch, Soc, ambient_soc, resolve_soc
 from jax_ascend.core.spec import Spec
 from jax_ascend.core.tensor import Tensor, unwrapped
 
@@ -44,6 +44,11 @@ class InTorch:
       returns_updated: whether it returns the arguments that it writes. If not, it returns only the
         other results, or `None`.
       functional: the name of a second function, which writes nothing and returns every result.
+      out_names: what its overload `.out` calls the results. With that overload comes the function
+        that ends in `_get_max_workspace`.
+      integers: the results that it returns as Python integers.
+      constants: the results that its backward pass ignores, besides scales.
+      on_host: the `Integers` that it takes as tensors, with the chips that want each on the CPU.
     """
 
     is_aten: bool = False
@@ -51,6 +56,10 @@ class InTorch:
     rules: Callable[[Arguments, frozenset[str]], Mapping[str, object]] | None = None
     returns_updated: bool = True
     functional: str | None = None
+    out_names: tuple[str, ...] = ()
+    integers: tuple[str, ...] = ()
+    constants: tuple[str, ...] = ()
+    on_host: Mapping[str, tuple[Arch, ...]] = dataclasses.field(default_factory=dict)
 
 
 class Operator:

@@ -1,6 +1,5 @@
 """Registers the device and its operators, and builds the modules that `import torch_npu` finds."""
 
-import functools
 import sys
 from collections.abc import Iterable
 from typing import Any, NoReturn
@@ -23,8 +22,6 @@ from jax_ascend.torch_npu import (
 from jax_ascend.torch_npu.missing import add_module, placeholder
 
 _CONSTANT_NAMES = {E2M1: "float4_e2m1fn_x2", E1M2: "float4_e1m2fn_x2"}
-# These raise only when called, because transformers imports them whenever it finds a torch_npu.
-_PLACEHOLDERS = ("npu_fusion_attention",)
 
 
 def register() -> None:
@@ -42,7 +39,6 @@ def register() -> None:
         "torch_npu",
         **operators.define_all(),
         **constants,
-        **{name: functools.partial(_missing, name) for name in _PLACEHOLDERS},
         **_members(format_cast, ["Format", "empty_with_format", "get_npu_format"]),
         npu=runtime,
         __getattr__=_declared_later,
@@ -61,7 +57,7 @@ def _declared_later(name: str) -> Any:
     return operators.define_all().get(name) or _missing(name)
 
 
-def _missing(name: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+def _missing(name: str) -> NoReturn:
     missing.refuse(f"torch_npu.{name}", "Supply it yourself by assigning to that name")
 
 

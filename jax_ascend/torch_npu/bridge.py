@@ -43,7 +43,7 @@ def run(operator: Operator, arguments: Arguments) -> Any:
         # The operands share torch's memory, so nothing is written while the call may be running.
         tensors = list(map(_delivered, jax.block_until_ready(results), _targets(call, arguments)))
     _label_results(labelled, tensors)
-    return _returned(operator, call, tensors)
+    return _returned(operator, call, tensors, int)
 
 
 def _delivered(result: jax.Array | Tensor | Update, target: torch.Tensor | None) -> torch.Tensor:
@@ -67,7 +67,7 @@ def infer(operator: Operator, arguments: Arguments, device: torch.device) -> Any
         for spec, target in zip(specs, _targets(call, arguments), strict=True)
     ]
     _label_results(call, tensors)
-    return _returned(operator, call, tensors)
+    return _returned(operator, call, tensors, lambda _: 0)
 
 
 def check(operator: Operator, arguments: Arguments) -> Call:
@@ -134,12 +134,21 @@ def _targets(call: Call, arguments: Arguments) -> list[torch.Tensor | None]:
     ]
 
 
-def _returned(operator: Operator, call: Call, tensors: list[torch.Tensor]) -> Any:
+def _returned(
+    operator: Operator,
+    call: Call,
+    tensors: list[torch.Tensor],
+    integer: Callable[[torch.Tensor], int],
+) -> Any:
     """Puts results into the tuple and the lists that torch_npu returns."""
     outline = jax.tree.structure(call.wrap([0] * len(tensors)), lambda x: isinstance(x, Tensor))
     grouped = jax.tree.unflatten(outline, tensors)
     pairs = zip(operator.results, grouped if len(operator.results) > 1 else [grouped], strict=True)
-    kept = tuple(value for name, value in pairs if is_returned(operator, name))
+    kept = tuple(
+        integer(value) if name in operator.in_torch.integers else value
+        for name, value in pairs
+        if is_returned(operator, name)
+    )
     return kept[0] if len(kept) == 1 else kept or None
 
 

@@ -29,7 +29,7 @@ def pull_back(
 ) -> list[torch.Tensor]:
     """The `Backward` of an operator."""
     call, operands = bridge.prepare(operator, arguments, _dense)
-    if call.recipe.kernel and not call.recipe.formula:
+    if call.recipe.kernel and not (call.recipe.formula or call.recipe.has_gradient):
         raise NotImplementedError(
             f"{operator.torch_name} has no backward pass for this call. Detach its inputs or its "
             "results, or call it under `torch.no_grad()`."
@@ -79,12 +79,18 @@ def by_products(operator: Operator, arguments: Arguments, results: Tensors) -> T
             f"{operator.torch_name} fills its results by `requires_grad`, which this back end of "
             'torch.compile hides from it. Pass `backend="eager"`.'
         )
-    return [tensor for tensor, result in pairs if result.role == Role.SCALE and call.recipe.formula]
+    return [
+        tensor
+        for name, (tensor, result) in zip(_on_the_tape(operator, call), pairs, strict=True)
+        if name in operator.in_torch.constants
+        or (result.role == Role.SCALE and call.recipe.formula)
+    ]
 
 
 def _on_the_tape(operator: Operator, call: Call) -> list[str]:
     """The results as autograd has them: those that torch returns, and then those it only writes."""
-    return sorted(call.results, key=lambda name: not bridge.is_returned(operator, name))
+    tensors = [name for name in call.results if name not in operator.in_torch.integers]
+    return sorted(tensors, key=lambda name: not bridge.is_returned(operator, name))
 
 
 def _dense(tensor: torch.Tensor) -> Any:

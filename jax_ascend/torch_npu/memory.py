@@ -178,6 +178,13 @@ def check_on_device(
             )
 
 
+def check_on_host(name: str, arguments: dict[str, Any]) -> None:
+    """Refuses lengths on the device, where ATB reads them on the host."""
+    for key, value in arguments.items():
+        if any(tensor.device.type == DEVICE.type for tensor in tensors_in(value)):
+            raise RuntimeError(f"{name}: `{key}` must be a CPU tensor here. Move it with `.cpu()`.")
+
+
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     """The tensors in an argument or a result, or in lists and dicts of those."""
     if isinstance(value, torch.Tensor):

@@ -2,15 +2,22 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
 from jax_ascend.calling import OPERATORS, Operator
-from jax_ascend.torch_npu import backend, bridge, format_cast, gradients, schemas
+from jax_ascend.core.soc import Arch
+from jax_ascend.torch_npu import backend, bridge, chip, format_cast, gradients, graph_forms, schemas
 from jax_ascend.torch_npu.backend import Kernel, Op
-from jax_ascend.torch_npu.memory import DEVICE, check_on_device, map_tensors, tensors_in
+from jax_ascend.torch_npu.memory import (
+    DEVICE,
+    check_on_device,
+    check_on_host,
+    map_tensors,
+    tensors_in,
+)
 from jax_ascend.torch_npu.refusals import as_runtime_errors
 
 _PRIVATE = "jax_ascend"  # The namespace of the operators that torch_npu does not have.
@@ -35,7 +42,9 @@ def _define_operator(operator: Operator) -> None:
         return bridge.infer(operator, arguments, _device_of(arguments))
 
     written, namespace = bridge.written(operator), "atb" if operator.atb_name else "npu"
-    op = _define(namespace, schemas.forward(operator), run, infer, written)
+    op = _define(
+        namespace, schemas.forward(operator), run, infer, written, operator.in_torch.on_host
+    )
     # An operator of its own, so that torch can trace a backward pass without running it.
     backward = _define(
         _PRIVATE,
@@ -53,6 +62,10 @@ def _define_operator(operator: Operator) -> None:
     _publish(op, schemas.signature(operator), f"{origin}\n\n{doc}")
     if operator.in_torch.functional:
         _define_functional(operator, op)
+    if operator.in_torch.out_names:
+        graph_forms.define_out(operator, op)
+        sizing = graph_forms.define_workspace_size(operator)
+        _publish(sizing, schemas.signature(operator), graph_forms.WORKSPACE_DOC)
 
 
 def _define_functional(operator: Operator, writing: Op) -> None:
@@ -85,7 +98,12 @@ def _define_casts() -> None:
 
 
 def _define(
-    namespace: str, schema: str, run: Kernel, infer: Kernel, written: tuple[str, ...] = ()
+    namespace: str,
+    schema: str,
+    run: Kernel,
+    infer: Kernel,
+    written: tuple[str, ...] = (),
+    on_host: Mapping[str, tuple[Arch, ...]] | None = None,
 ) -> Op:
     """`run` and `infer` take the arguments by name. `infer` is for meta and fake tensors."""
     library = backend.library(namespace)
@@ -96,7 +114,10 @@ def _define(
     def checked(implementation: Kernel) -> Callable[..., Any]:
         def kernel(*args: Any, **kwargs: Any) -> Any:
             arguments = backend.by_name(op, args, kwargs)
-            check_on_device(name, arguments, written, _device_of(arguments))
+            hosted = [key for key, chips in (on_host or {}).items() if chip.current().arch in chips]
+            others = {key: value for key, value in arguments.items() if key not in hosted}
+            check_on_device(name, others, written, _device_of(arguments))
+            check_on_host(name, {key: arguments[key] for key in hosted})
             with as_runtime_errors(name.removeprefix("_").removeprefix("npu_")):
                 return implementation(**arguments)
 

@@ -41,7 +41,11 @@ def forward(operator: Operator) -> str:
     """A result that updates an argument is that argument, if torch returns it."""
     aliases = {name: f"Tensor({name}!)" for name in bridge.written(operator)}
     results = [
-        aliases[operator.updates[name]] if name in operator.updates else f"Tensor{'[]' * is_list}"
+        aliases[operator.updates[name]]
+        if name in operator.updates
+        else "int"
+        if name in operator.in_torch.integers
+        else f"Tensor{'[]' * is_list}"
         for name, is_list in zip(operator.results, operator.returns_lists, strict=True)
         if bridge.is_returned(operator, name)
     ]
@@ -53,6 +57,19 @@ def functional(operator: Operator) -> str:
     return f"{operator.in_torch.functional}({_arguments(operator, {})}) -> ({results})"
 
 
+def out(operator: Operator) -> str:
+    """The targets come as the list `out`, or else each by its name."""
+    names = operator.in_torch.out_names
+    targets = ", ".join(f"Tensor({name}!)? {name}=None" for name in names)
+    extra = f"Tensor? workspace=None, Tensor(out!)[]? out=None, {targets}"
+    results = ", ".join("Tensor" for _ in names)
+    return f"{operator.torch_name}.out({_arguments(operator, {})}, {extra}) -> ({results})"
+
+
+def workspace_size(operator: Operator) -> str:
+    return f"_{operator.torch_name}_get_max_workspace({_arguments(operator, {})}) -> Tensor"
+
+
 def backward(operator: Operator) -> str:
     """Takes the results' gradients and a flag for each tensor argument, and then the arguments."""
     arguments = f"Tensor?[] cotangents, bool[] is_wanted, {_arguments(operator, {})}"
@@ -62,6 +79,7 @@ def backward(operator: Operator) -> str:
 def _arguments(operator: Operator, types: dict[str, str]) -> str:
     positional: list[str] = []
     keywords: list[str] = []
+    types = dict.fromkeys(operator.in_torch.on_host, "Tensor") | types
     for name, declared in signature(operator).parameters.items():
         parameter = operator.parameters[name]
         is_optional = parameter.optional or bridge.none_means_default(operator, name)

@@ -17,6 +17,7 @@ import numpy as np
 
 from jax_ascend.calling import OPERATORS, Kind
 from jax_ascend.core.dtypes import DTYPES, FP4, TORCH_NPU_BASE, dtype_name
+from jax_ascend.core.soc import resolve_soc
 from jax_ascend.core.storage_formats import FORMAT_CODES, TILED_FORMATS, format_name, storage_shape
 from jax_ascend.torch_npu import install
 from validation.harness.cases import Case, CaseTensor, load_cases
@@ -164,6 +165,8 @@ def _check(case: Case) -> str | None:
         given["out"] = torch.empty(0, dtype=dtype, device="npu")
 
     operator = OPERATORS[case.op]
+    for name, chips in operator.in_torch.on_host.items():
+        given[name] = given[name].cpu() if resolve_soc(case.soc).arch in chips else given[name]
     if not operator.in_torch.is_aten:
         result = getattr(sys.modules["torch_npu"], operator.torch_name)(**given)
         if not operator.in_torch.returns_updated:  # What counts is what was written.
@@ -174,7 +177,9 @@ def _check(case: Case) -> str | None:
         result = overloads(x, **given) if out is None else overloads.out(x, **given, out=out)
         if case.op.endswith("_") or out is not None:  # What counts is what was written.
             result = x if out is None else out
-    return outputs_mismatch(case, [to_numpy(each) for each in jax.tree.leaves(result)])
+    leaves = jax.tree.leaves(result, lambda each: each is None and isinstance(result, tuple))
+    arrays = [to_numpy(each) if torch.is_tensor(each) else np.asarray(each) for each in leaves]
+    return outputs_mismatch(case, arrays)
 
 
 def _spelled(kind: Kind, value: Any) -> Any:

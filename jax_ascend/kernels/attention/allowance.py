@@ -5,6 +5,8 @@ errors are independent, and over many keys they mostly cancel. Their worst case 
 such as a lost key, so they are allowed only as far as chance could add them up.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
@@ -20,6 +22,7 @@ from jax_ascend.kernels.attention.tiles import (
 from jax_ascend.numerics.variation import KEY_TILING, PRODUCT_SUM
 
 _SUM_ERROR = PRODUCT_SUM.ulps * 2.0**-23  # Relative to the magnitudes of a float32 sum's terms.
+_STEP_AT_MOST = KEY_TILING.ulps * 2.0**-23
 # Of the root of the squared bounds. Two roundings that differ by as much as they can are rare, so
 # that is more than seven standard deviations.
 _SPREAD = 3.0
@@ -27,10 +30,12 @@ _SPREAD = 3.0
 
 def varied(problem: Problem, result: Attended) -> Attended:
     """`result`, whose `out` is not yet rounded, moved as far as `compare` asks."""
-    allowed = _allowance(problem, result)
-    scale = 2.0**23 / KEY_TILING.ulps
-    pairs = zip(result, allowed, strict=True)
-    return Attended(*(KEY_TILING.vary_sum(x, lambda most=most: most * scale) for x, most in pairs))
+    allowed = functools.cache(lambda: _allowance(problem, result))
+
+    def moved(index: int) -> jax.Array:
+        return KEY_TILING.vary_sum(result[index], lambda: allowed()[index] / _STEP_AT_MOST)
+
+    return Attended(*map(moved, range(len(result))))
 
 
 def _allowance(problem: Problem, result: Attended) -> Attended:
@@ -72,6 +77,5 @@ def _score_errors(problem: Problem, query: jax.Array, tile: KeyTile) -> jax.Arra
     """What another order of the dot products can do. In float16 it can tip a score's rounding."""
     error = _SUM_ERROR * product("hgqd,hkd->hgqk", abs(query), abs(tile.keys))
     low, high = (problem.scoring.score(tile.dots + e, tile.bias) for e in (-error, error))
-    return jnp.where(tile.is_seen, abs(high - low) / 2 + 2.0**-22 * abs(tile.scores), 0.0) * (
-        2 if problem.scoring.in_float16 else 1
-    )
+    spread = abs(high - low) * (1.0 if problem.scoring.in_float16 else 0.5)
+    return jnp.where(tile.is_seen & jnp.isfinite(spread), spread + 2.0**-22 * abs(tile.scores), 0.0)

@@ -10,7 +10,7 @@ from jax_ascend.kernels.attention.context import Context, Spans
 from jax_ascend.kernels.attention.scoring import Band, Scoring
 from jax_ascend.kernels.attention.softmax import Attended
 from jax_ascend.kernels.attention.tiles import Problem
-from jax_ascend.numerics import exact, variation
+from jax_ascend.numerics import exact
 
 
 def attend(
@@ -43,8 +43,6 @@ def attend(
     chex.assert_equal_shape([*spans, *context.spans])
     chex.assert_is_divisible(query.shape[1], problem.key_heads)
     chex.assert_is_divisible(context.values.token_size, problem.key_heads)
-    if variation.current().of(variation.KEY_TILING) is not None:
-        return _rounded(problem, allowance.varied(problem, _unrounded(problem)))
     return _attend(Inputs.of(problem), problem)
 
 
@@ -53,6 +51,7 @@ def _unrounded(problem: Problem) -> Attended:
 
 
 def _rounded(problem: Problem, result: Attended) -> Attended:
+    result = allowance.varied(problem, result)
     return result._replace(out=exact.narrow(result.out, problem.query.dtype))
 
 

@@ -7,6 +7,7 @@ from jax_ascend.calling import (
     Arguments,
     DType,
     Integers,
+    InTorch,
     Operand,
     Out,
     Recipe,
@@ -29,6 +30,7 @@ from jax_ascend.ops.attention.inference.request import (
 from jax_ascend.ops.attention.sparse_modes import BANDED, CAUSAL_FROM_END, UNLIMITED, WINDOW
 
 _UNIMPLEMENTED_CHIPS = (Arch.ASCEND310P,)
+_IN_TORCH = InTorch(out_names=("attention_out", "softmax_lse"))
 
 
 def _contract(soc: Soc, args: Arguments) -> Recipe:
@@ -158,6 +160,7 @@ def _is_fast_tnd(call: Request) -> bool:
     "out",
     "lse",
     look_alikes=each(sparse_mode=(2, 3), scale=(1.0,)),
+    in_torch=_IN_TORCH,
 )
 def fused_infer_attention_score(
     query: Operand[Out],
@@ -257,7 +260,13 @@ def fused_infer_attention_score(
     return dispatch(fused_infer_attention_score, locals())
 
 
-@operator(_contract_v2, "out", "lse", look_alikes=each(sparse_mode=(2, 3), softmax_scale=(1.0,)))
+@operator(
+    _contract_v2,
+    "out",
+    "lse",
+    look_alikes=each(sparse_mode=(2, 3), softmax_scale=(1.0,)),
+    in_torch=_IN_TORCH,
+)
 def fused_infer_attention_score_v2(
     query: Operand[Out],
     key: Operand[Out],

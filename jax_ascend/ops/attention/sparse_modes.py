@@ -59,5 +59,7 @@ def _above_diagonal() -> np.ndarray:
     return ~np.tri(*COMPRESSED_SHAPE, dtype=bool)
 
 
-compressed_mask = Domain(lambda random, shape: _above_diagonal().reshape(shape))
-full_mask = Domain(lambda random, shape: random.random(shape) < 0.25)
+def masks(are_compressed: bool) -> Domain:
+    if are_compressed:
+        return Domain(lambda random, shape: _above_diagonal().reshape(shape))
+    return Domain(lambda random, shape: random.random(shape) < 0.25)

@@ -44,9 +44,8 @@ def test_schema_enforces_keywords():
 
 def test_missing_operators_raise_by_name():
     assert not hasattr(torch_npu, "npu_nms_v4")
-    for name in ("npu_nms_v4", "npu_fusion_attention"):
-        with pytest.raises(NotImplementedError, match=rf"torch_npu\.{name} is not implemented"):
-            getattr(torch_npu, name)(random(2))
+    with pytest.raises(NotImplementedError, match=r"torch_npu\.npu_nms_v4 is not implemented"):
+        torch_npu.npu_nms_v4(random(2))
 
 
 @pytest.mark.parametrize(

@@ -49,3 +49,6 @@ RULES = {
 }
 # The two older operators, on every chip that has them.
 OLDER_RULES = RULES[Arch.A2]._replace(has_routes=False, aligns_heads=False)
+# Those chips, and whether their kernels have the narrow limits of an inference card.
+IS_RESTRICTED = {Arch.ASCEND310P: True, Arch.A2: False}
+LONGEST_RESTRICTED = 65536

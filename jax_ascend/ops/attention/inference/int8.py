@@ -62,7 +62,7 @@ def check(call: Request, chip: Rules) -> None:
         TILING.same_dtype(tensor, call.query)
     if call.table:
         shapes.check_block_size(call, 32, shapes.LARGEST_DECODE_BLOCK, " for int8")
-        check_cache_layout(call)
+        shapes.check_cache_layout(call)
     if chip.runs_int8_as_decode:
         shapes.check_older_heads(call, "num_key_value_heads", call.key_heads)
         TILING.one_of("inner_precise", call.inner_precise, [0, 1], "for int8")
@@ -72,11 +72,6 @@ def check(call: Request, chip: Rules) -> None:
         _check_tiled(call, chip)
     else:
         _check_untiled(call, chip)
-
-
-def check_cache_layout(call: Request) -> None:
-    if call.key.rank == 4:
-        TILING.one_of("input_layout", call.layout, ["BNSD"], "with this cache of rank 4")
 
 
 def _check_pairs(call: Request, chip: Rules) -> None:

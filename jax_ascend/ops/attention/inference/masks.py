@@ -56,7 +56,7 @@ def check_mask(call: Request, chip: Rules) -> None:
         "Pad `query` with heads of zeros",
     )
     if not call.axes.is_packed:
-        _check_rows(mask, call.length)
+        check_rows(mask, call.length)
 
 
 def check_bias(call: Request) -> None:
@@ -70,7 +70,7 @@ def check_bias(call: Request) -> None:
         check_columns(bias, call.key_capacity)
     if bias.shape[2] == 1 < call.length:
         not_implemented(bias, "one row of `pse_shift` for several queries", "Repeat the row")
-    _check_rows(bias, call.length)
+    check_rows(bias, call.length)
 
 
 def check_decode_forms(call: Request) -> None:
@@ -89,7 +89,7 @@ def check_decode_forms(call: Request) -> None:
 def check_against_lengths(call: Request, lengths: Lengths) -> None:
     for tensor in filter(None, (call.mask if call.has_full_mask else None, call.bias)):
         if lengths.queries is not None:
-            _check_rows(tensor, int(lengths.queries.max()))
+            check_rows(tensor, int(lengths.queries.max()))
         if lengths.keys is not None:
             keys = int(lengths.keys.max())
             check_columns(tensor, keys + -keys % call.block_size if call.table else keys)
@@ -104,7 +104,7 @@ def check_columns(tensor: Spec, least: int) -> None:
     )
 
 
-def _check_rows(tensor: Spec, least: int) -> None:
+def check_rows(tensor: Spec, least: int) -> None:
     TILING.require(
         tensor.shape[-2] >= least,
         tensor,

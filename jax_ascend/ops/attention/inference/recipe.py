@@ -115,10 +115,7 @@ def _laid_out(call: Request, result: str, rows: jax.Array) -> jax.Array:
 
 
 def _domains(call: Request) -> dict[str, Domain]:
-    is_compressed = call.has_compressed_mask
-    found = {
-        "atten_mask": sparse_modes.compressed_mask if is_compressed else sparse_modes.full_mask
-    }
+    found = {"atten_mask": sparse_modes.masks(call.has_compressed_mask)}
     if call.table and (keys := call.key_lengths):
         found["block_table"] = rules.used_blocks(
             call.key.shape[0],

@@ -53,6 +53,11 @@ def check_features(call: Request, args: Arguments) -> None:
             not_implemented(part, f"a paged `{part.name}` that is not contiguous", "Copy it")
 
 
+def check_even_heads(call: Request) -> None:
+    if call.key.shape[-1:] != call.value.shape[-1:] and not call.is_ordinary:
+        not_implemented(call.value, "a `value` of another head size", "Pad the heads with zeros")
+
+
 def check_combinations(call: Request, chip: Rules) -> None:
     if call.mode == _TREE_MASK_MODE:
         not_implemented(

@@ -173,6 +173,11 @@ def check_block_size(call: Request, factor: int, most: int, when: str = "") -> N
     )
 
 
+def check_cache_layout(call: Request) -> None:
+    if call.key.rank == 4:
+        TILING.one_of("input_layout", call.layout, ["BNSD"], "with this cache of rank 4")
+
+
 def check_sink(call: Request, chip: Rules) -> None:
     if not (sink := call.sink):
         return

@@ -1,0 +1,1 @@
+"""`fusion_attention`, which is for training: its operator, and its rules."""
