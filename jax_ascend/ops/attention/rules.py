@@ -76,6 +76,15 @@ def lengths_of_totals(totals: jax.Array) -> jax.Array:
     return jnp.diff(clamped(totals, _LARGEST_TOTAL), prepend=jnp.int32(0))
 
 
+def lengths_up_to(most: int) -> Domain:
+    return Domain(lambda random, shape: random.integers(min(most, 1), most + 1, shape))
+
+
+def totals_up_to(rows: int) -> Domain:
+    """Equal shares, so that the totals of queries and of keys suit each other."""
+    return Domain(lambda _, shape: np.arange(1, shape[0] + 1) * rows // max(shape[0], 1))
+
+
 def used_blocks(
     blocks: int, table: Spec, slots: int, lengths: Callable[[Reader], np.ndarray]
 ) -> Domain:

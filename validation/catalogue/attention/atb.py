@@ -97,6 +97,10 @@ def _paged_samples(rows: int, width: int) -> list[Sample]:
     ]
 
 
+def _workspace_samples(rows: int, width: int) -> list[Sample]:
+    return [_sample(**_paged(rows=rows, block_table=i32(rows, 2), context_lens=i32(rows)))]
+
+
 def _unpadded_samples(rows: int, width: int) -> list[Sample]:
     return [
         _sample(**_unpadded(ASCEND950, "bfloat16", rows=rows, size=width)),
@@ -196,7 +200,7 @@ ENTRIES = [
     Entry(
         "paged_attention_get_workspace",
         oracle.paged_attention_get_workspace,
-        samples=lambda rows, width: [_sample(**_paged(rows=rows, size=width))],
+        samples=_workspace_samples,
         random=functools.partial(_random, _paged),
         limits=_PAGED_LIMITS[-3:],
         probes=_PAGED_PROBES,

@@ -1,7 +1,10 @@
 """`fusion_attention`."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from validation import oracle
 from validation.catalogue.attention.calls import (
@@ -15,7 +18,7 @@ from validation.catalogue.attention.calls import (
 )
 from validation.catalogue.attention.inference_calls import random_sizes
 from validation.catalogue.drawing import Draw
-from validation.catalogue.entry import Entry, Limit, Probe, Rows, Sample
+from validation.catalogue.entry import Entry, Limit, Probe, Results, Rows, Sample
 from validation.catalogue.notation import (
     A2,
     ASCEND310P,
@@ -59,6 +62,16 @@ def _call(
         arguments["actual_seq_qlen"] = totals(batch, queries)
         arguments["actual_seq_kvlen"] = totals(batch, keys)
     return arguments | changes
+
+
+def _oracle(count_dtype: Any = np.int64, **arguments: Any) -> tuple[np.ndarray, ...]:
+    results = oracle.fusion_attention(**arguments)
+    return *results[:4], *(number.astype(count_dtype) for number in results[4:])
+
+
+def _lend_count_dtype(_: Callable[..., Results], arguments: Arguments, got: Results) -> Arguments:
+    """Without x64, the three numbers are int32 where they fit."""
+    return {"count_dtype": np.promote_types(got["numels"].dtype, np.int32)}
 
 
 def _samples(rows: int, width: int) -> list[Sample]:
@@ -137,11 +150,12 @@ _LIMITS = [
 ENTRIES = [
     Entry(
         "fusion_attention",
-        oracle.fusion_attention,
+        _oracle,
         samples=_samples,
         random=_random,
         limits=_LIMITS,
         probes=[Probe(lambda dtype, _: retyped(_call(), dtype, "query", "key", "value"))],
         rule=within_roundings,
+        lend=_lend_count_dtype,
     )
 ]

@@ -19,7 +19,6 @@ from jax_ascend.calling import (
     each,
     operator,
 )
-from jax_ascend.calling.domains import Domain
 from jax_ascend.core import atb
 from jax_ascend.core.soc import Arch, Soc
 from jax_ascend.kernels.attention import Context, Pages, Scoring, Spans, attend
@@ -156,9 +155,8 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         return shared.written(arrays.out, result.out, spans)
 
     capacity, blocks = args.block_table.shape[1] * slots, args.key_cache.shape[0]
-    lengths = Domain(lambda random, shape: random.integers(capacity, size=shape) + 1)
     domains = {
-        "context_lens": lengths.within(0, capacity),
+        "context_lens": rules.lengths_up_to(capacity).within(0, capacity),
         "block_table": rules.used_blocks(
             blocks, args.block_table, slots, lambda read: read("context_lens")
         ),

@@ -116,6 +116,12 @@ def _laid_out(call: Request, result: str, rows: jax.Array) -> jax.Array:
 
 def _domains(call: Request) -> dict[str, Domain]:
     found = {"atten_mask": sparse_modes.masks(call.has_compressed_mask)}
+    for spec, most, are_totals in (
+        (call.query_lengths, call.length, call.axes.is_packed),
+        (call.key_lengths, call.key_capacity, call.axes.is_packed and not call.table),
+    ):
+        if spec:
+            found[spec.name] = (rules.totals_up_to if are_totals else rules.lengths_up_to)(most)
     if call.table and (keys := call.key_lengths):
         found["block_table"] = rules.used_blocks(
             call.key.shape[0],

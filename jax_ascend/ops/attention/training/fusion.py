@@ -57,7 +57,11 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         launch("FlashAttentionScore", args.query, args.key, args.value, outputs=3),
         notes=("torch_npu drops `sink` on this chip, without a word.",) * drops_sink,
         has_gradient=True,
-        domains={"atten_mask": sparse_modes.masks(is_compressed)},
+        domains={
+            "atten_mask": sparse_modes.masks(is_compressed),
+            "actual_seq_qlen": rules.totals_up_to(sizes.queries),
+            "actual_seq_kvlen": rules.totals_up_to(sizes.keys),
+        },
         ignored=("padding_mask", *inspected, *["sink"] * drops_sink),
         value_checks=value_checks,
         inspected=inspected,
