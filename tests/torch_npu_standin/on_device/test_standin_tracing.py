@@ -30,7 +30,7 @@ def test_meta_tensors_get_the_plans_shapes(name):
     install(plan.soc)
     arguments.pop("soc", None)
     for key, value in arguments.items():
-        if operator.parameters[key].holds_tensors:
+        if operator.parameters[key].holds_tensors or key in operator.in_torch.on_host:
             arguments[key] = jax.tree.map(on_meta, value)
         elif operator.parameters[key].kind == Kind.DTYPE and value is not None:
             arguments[key] = TORCH_NPU_BASE + resolve_dtype(value).acl_code
@@ -40,8 +40,10 @@ def test_meta_tensors_get_the_plans_shapes(name):
     if not operator.in_torch.returns_updated:
         assert returned is None
         returned = [arguments[written] for written in operator.updates.values()]
-    results = pytree.tree_leaves(returned)
-    assert repr(results) == repr([on_meta(each) for each in jax.tree.leaves(plan.outputs)])
+    planned = [on_meta(each) for each in jax.tree.leaves(plan.outputs)]
+    for number in operator.in_torch.integers:
+        planned[operator.results.index(number)] = 0
+    assert repr(pytree.tree_leaves(returned)) == repr(planned)
 
 
 def test_fake_tensors_get_shapes_and_refusals():
