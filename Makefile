@@ -39,6 +39,7 @@ endif
 	$(BIN)/python -m validation.docs.run_notebooks
 	$(BIN)/python -m validation.suites.real_tensors
 	$(BIN)/python -m validation.suites.planted_faults
+	$(BIN)/python -m validation.suites.false_causes
 	$(BIN)/python -m validation.benchmark --quick
 	$(NEWEST_VENV)/bin/python -m validation.benchmark --quick
 	$(GPU_VENV)/bin/python -m validation.suites.gpu_count

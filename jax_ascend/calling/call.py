@@ -23,7 +23,7 @@ from jax_ascend.core.soc import Soc
 from jax_ascend.core.spec import Spec, unshared
 from jax_ascend.core.tensor import Tensor, unwrapped
 from jax_ascend.kernels.updates import Update
-from jax_ascend.numerics.variation import FreeStep, Variation, varied
+from jax_ascend.numerics.variation import Alternative, Survey, Variation, varied
 
 # Within `with shapes_only(True)`, calls make all their checks but trace no kernel, and give zeros.
 # It is for `jax.eval_shape` of a whole model, where tracing kernels would be most of the time.
@@ -74,6 +74,7 @@ class Call:
             if spec in specs and result not in self.updates and not recipe.returns_argument:
                 raise TypeError(f"{name} writes `{spec.name}`, so its signature must say so.")
         self._as_tensors = as_tensors or any(spec.is_tensor for spec in specs)
+        self._alternatives: tuple[Alternative, ...] | None = None
         self._layouts = [spec.layout._replace(soc=soc) for spec in outputs]
         self._has_lists = any(not isinstance(each, Result) for each in self._declared.values())
         self._needs_x64 = any(is_64_bit(spec.storage_dtype) for spec in [*specs, *outputs])
@@ -124,15 +125,23 @@ class Call:
         return self._compiled(*storages)
 
     def run_varied(
-        self,
-        arguments: Mapping[str, Any],
-        steps: tuple[FreeStep, ...],
-        ulps: Sequence[Any],
-        unrounded: bool,
+        self, arguments: Mapping[str, Any], variation: Variation
     ) -> dict[str, jax.Array]:
         """The results under `numerics.variation`, which is how `compare` plays another device."""
         with jax.enable_x64(self._needs_x64 or jax.enable_x64.value):
-            return self._compiled_varied(self._storages(arguments), ulps, steps, unrounded)
+            static, numbers = (
+                variation._replace(ulps=(), taken=()),
+                (variation.ulps, variation.taken),
+            )
+            return self._compiled_varied(self._storages(arguments), *numbers, static)
+
+    def alternatives(self, arguments: Mapping[str, Any]) -> tuple[Alternative, ...]:
+        """The other ways to take its steps, which the kernel marks."""
+        if self._alternatives is None:
+            survey = Survey()
+            jax.eval_shape(lambda: self.run_varied(arguments, Variation(survey=survey)))
+            self._alternatives = tuple(survey.met)
+        return self._alternatives
 
     def defined_part(self, name: str, arguments: Mapping[str, Any]) -> np.ndarray | None:
         """Where the chip writes the result `name`, if that depends on the arguments' values."""
@@ -145,9 +154,12 @@ class Call:
     @functools.cached_property
     def _compiled_varied(self) -> Callable[..., dict[str, jax.Array]]:
         def compute(
-            storages: list[Any], ulps: list[jax.Array], steps: tuple[FreeStep, ...], unrounded: bool
+            storages: list[Any],
+            ulps: tuple[jax.Array, ...],
+            taken: tuple[jax.Array, ...],
+            static: Variation,
         ) -> dict[str, jax.Array]:
-            with varied(Variation(steps, tuple(ulps), unrounded)):
+            with varied(static._replace(ulps=ulps, taken=taken)):
                 values = self._evaluate(self.recipe.kernel, self._arrays(storages))
             return {
                 name: updated(name, storages, value) if isinstance(value, Update) else value
@@ -162,7 +174,7 @@ class Call:
                 return spec.read(self._updated(name, storages, update))
             return update.applied_to(spec.read(storages[index]).astype(update.parts.dtype))
 
-        return jax.jit(compute, static_argnums=(2, 3))
+        return jax.jit(compute, static_argnums=3)
 
     def wrap(self, storages: list[Any]) -> Any:
         """The results as the caller gets them."""

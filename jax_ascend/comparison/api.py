@@ -69,8 +69,6 @@ def compare(
     }
     causes = explain(call, readings) if wrong else []
     found = {} if causes else patterns.find(call, wrong)
-    if found and set(wrong) <= set(found).union(*(pattern.blames for pattern in found.values())):
-        causes = [tuple(found.values())]
     explanations = tuple(
         Explanation(tuple(f.name for f in faults), "; and ".join(f.text for f in faults))
         for faults in causes
@@ -78,14 +76,17 @@ def compare(
     results = {}
     for name, reading in readings.items():
         pattern = found.get(name)
-        report = measure(call, name, reading, EDITIONS[edition], locates=bool(found or not causes))
+        report = measure(call, name, reading, EDITIONS[edition], locates=not causes)
         report = dataclasses.replace(report, pattern=pattern.text if pattern else None)
         if exact:
             report = dataclasses.replace(
                 report, passed=report.identical, rule="identical bytes", measured=""
             )
         results[name] = report
-    return Report(operator.name, call.soc.name, edition, results, not_compared, explanations, exact)
+    clues = tuple(pattern.name for pattern in found.values())
+    return Report(
+        operator.name, call.soc.name, edition, results, not_compared, explanations, exact, clues
+    )
 
 
 def _read_all(call: Rerun, dumps: Mapping[str, Any]) -> tuple[dict[str, Reading], dict[str, str]]:

@@ -71,4 +71,17 @@ def _misread_input(call: Rerun) -> Iterator[Fault]:
         yield Fault("halves=swapped", text, {name: swapped})
 
 
-ARITHMETIC_FAULTS = (_other_casts, _other_chips, _other_arguments, _ignored_tensors, _misread_input)
+def _other_steps(call: Rerun) -> Iterator[Fault]:
+    """These are switches in the programs that the others need, so they cost none either."""
+    for alternative in call.alternatives:
+        yield Fault(alternative.name, alternative.text, alternative=alternative)
+
+
+ARITHMETIC_FAULTS = (
+    _other_steps,
+    _other_casts,
+    _other_chips,
+    _other_arguments,
+    _ignored_tensors,
+    _misread_input,
+)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jax_ascend.comparison.rerun import Expected
+from jax_ascend.numerics.variation import Alternative
 
 # Takes the flat words of a dump, and gives them as the result should have been stored. `None`
 # says that this result, or a dump of this size, cannot have the fault.
@@ -24,7 +25,7 @@ class Fault:
       arguments: what the device behaved as if it had been passed.
       cast: how its last conversion differs, as fields of `casts.Cast`.
       undo: puts a result that it stored wrongly back in order.
-      blames: the results whose errors lead to this one.
+      alternative: the other way in which it took a marked step.
     """
 
     name: str
@@ -32,7 +33,7 @@ class Fault:
     arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     cast: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     undo: Undo | None = None
-    blames: tuple[str, ...] = ()
+    alternative: Alternative | None = None
 
     @property
     def kind(self) -> str:

@@ -11,6 +11,9 @@ from jax_ascend.comparison.casts import USUAL_CAST, Cast
 from jax_ascend.comparison.rerun import Rerun, Words
 from jax_ascend.numerics.variation import FreeStep
 
+_SAMPLED = 2**16  # Elements of each result that may rule a hypothesis out.
+_MOST_STRAYS = 8  # A code beside a tie need not move steadily with the step, so a few may stray.
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Hypothesis:
@@ -30,7 +33,8 @@ class Hypothesis:
         if not self._lie_between(dumped, ()):
             return False
         if free and moving[0].per_row:
-            return self._each_row_fits(free, moving[0])
+            is_far = self.call.taken and self._strays(free, moving[0]) > _MOST_STRAYS
+            return not is_far and self._each_row_fits(free, moving[0])
         return self._lie_between(free, moving)
 
     @property
@@ -79,9 +83,29 @@ class Hypothesis:
             if len(ends) > 1 and self.call.declared[name].role != Role.INDEX:
                 low, high, value = (elements.values_of(c, dtype) for c in (*codes, dumped[chunk]))
                 wrong &= ~((np.minimum(low, high) < value) & (value < np.maximum(low, high)))
+                wrong &= ~((low == -np.inf) & (high == np.inf))  # That leaves even NaN open.
             if wrong.any():
                 return False
         return True
+
+    def _strays(self, dumped: Words, step: FreeStep) -> int:
+        """How many early elements lie outside what the step's middle and ends give.
+
+        There are many mixtures of alternatives, and these three runs spare most of them the rest.
+        """
+
+        def sampled() -> Words:
+            runs = (self._run((step, ulps)) for ulps in (-step.ulps, 0, step.ulps))
+            heads = [{n: self._elements(n, run)[:_SAMPLED].copy() for n in dumped} for run in runs]
+            return {name: np.stack([head[name] for head in heads]) for name in dumped}
+
+        count = 0
+        for name, heads in self.call.remembered(("heads", self._is_unrounded), sampled).items():
+            dtype = self.call.declared[name].spec.dtype
+            reach = elements.values_of(self._codes(name, heads), dtype)
+            values = elements.values_of(dumped[name].reshape(-1)[:_SAMPLED], dtype)
+            count += np.count_nonzero((values < reach.min(axis=0)) | (values > reach.max(axis=0)))
+        return count
 
     def _each_row_fits(self, dumped: Words, step: FreeStep) -> bool:
         """Each row must match to the bit for one value of the step."""

@@ -1,7 +1,8 @@
 """Regular ways in which one result can be wrong, whatever the operator.
 
 Unlike a fault, a pattern has a number that is fitted to the dump. It must still hold for every
-element, and it needs enough of them that chance cannot fit it.
+element, and it needs enough of them that chance cannot fit it. Even so it describes what is wrong
+and not why, so it is never called a cause.
 """
 
 import dataclasses
@@ -156,7 +157,7 @@ def _one_sided(dump: _Dump) -> Iterator[Fault]:
         by_last_bit += np.bincount((pairs.expected & 1).astype(int), minlength=2)
     # A flipped last bit takes even codes one way and odd codes the other, so both must occur.
     if by_last_bit.sum() >= _FEWEST_ONE_SIDED and by_last_bit.min() >= _FEWEST_FITTED:
-        text = f"every difference in `{dump.name}` is one step {sides[0]}, as from biased rounding"
+        text = f"every difference in `{dump.name}` is one step {sides[0]}"
         yield Fault(f"{dump.name}:bias", text)
 
 
@@ -172,14 +173,15 @@ def _own_scales(codes: _Dump, wrong: list[_Dump]) -> Iterator[Fault]:
         low, high = _widened(moved, np.abs(wanted) + np.abs(dumped))
         least, most = codes.dumped_range(at)
         is_equal = ~codes.differs.reshape(-1)[at]
-        return bool(np.all(np.where(np.isnan(low), is_equal, (low <= most) & (least <= high))))
+        # Under the right scale only the right code will do, even at a tie.
+        is_fixed = np.isnan(low) | ((ratio == 1) & (wanted == dumped))
+        return bool(np.all(np.where(is_fixed, is_equal, (low <= most) & (least <= high))))
 
     for scale in (dump for dump in wrong if dump.role == Role.SCALE):
         for spread in _spreads(scale.result, codes.shape):
             if all(fits(scale, spread, at) for at in elements.chunks(codes.expected.size)):
                 text = f"`{codes.name}` is right for the dump's own `{scale.name}`, which is wrong"
-                blamed = (scale.name, *(offset.name for offset in offsets))
-                yield Fault(f"{codes.name}:own_scales", text, blames=blamed)
+                yield Fault(f"{codes.name}:own_scales", text)
 
 
 def _spreads(scale: Expected, shape: tuple[int, ...]) -> Iterator[Callable[[_Index], _Index]]:

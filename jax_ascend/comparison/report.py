@@ -116,6 +116,7 @@ class Report:
       not_compared: the others, each with the reason.
       explanations: all that reproduce the dump. Empty if the bytes are identical, or if none does.
       exact: whether only identical bytes pass.
+      patterns: the stable names of the results' patterns, which are clues and no explanations.
     """
 
     op: str
@@ -125,6 +126,7 @@ class Report:
     not_compared: Mapping[str, str]
     explanations: tuple[Explanation, ...]
     exact: bool = False
+    patterns: tuple[str, ...] = ()
 
     @property
     def passed(self) -> bool:
@@ -171,12 +173,10 @@ class Report:
         rows = {name: f"not compared, as {why}" for name, why in self.not_compared.items()}
         for number, explanation in enumerate(self.explanations, 1):
             label = "cause" if len(self.explanations) == 1 else f"possible cause {number}"
-            is_fitted = any(result.pattern for result in self.results.values())
-            rows[label] = (
-                f"{explanation.text}. This {'fits' if is_fitted else 'reproduces'} the dump."
-            )
+            rows[label] = f"{explanation.text}. This reproduces the dump."
         if not self.identical and not self.explanations:
             rows["cause"] = "unknown. No explanation, alone or in a pair, reproduces the dump."
+            rows["cause"] += " A pattern is only a clue." * bool(self.patterns)
         return rows
 
 

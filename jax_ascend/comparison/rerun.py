@@ -13,7 +13,7 @@ from jax_ascend.calling import Blocks, Operator, Result, Role
 from jax_ascend.core.dtypes import is_64_bit
 from jax_ascend.core.spec import Spec, native_order
 from jax_ascend.core.tensor import Tensor
-from jax_ascend.numerics.variation import FreeStep
+from jax_ascend.numerics.variation import Alternative, FreeStep, Variation
 
 Words = Mapping[str, np.ndarray]  # Stored arrays, by the name of their result.
 
@@ -62,7 +62,14 @@ class Expected:
 class Rerun:
     """A call that its chip accepts. The results are computed when first asked for."""
 
-    def __init__(self, operator: Operator, arguments: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        operator: Operator,
+        arguments: Mapping[str, Any],
+        taken: frozenset[Alternative] = frozenset(),
+    ) -> None:
+        """`taken` has the ways in which `varied` departs from the chip's."""
+        self.taken = taken
         self.operator, self._call = operator, operator.prepare(arguments)
         self.soc, self.tiling = self._call.soc, self._call.recipe.tiling
         self.arguments = {name: _off_chip(value) for name, value in arguments.items()}
@@ -76,8 +83,14 @@ class Rerun:
         )
         self._remembered: dict[Any, Any] = {}
 
-    def changed(self, **changes: Any) -> "Rerun":
-        return Rerun(self.operator, self.arguments | changes)
+    def changed(self, taken: frozenset[Alternative] = frozenset(), /, **changes: Any) -> "Rerun":
+        variant = Rerun(self.operator, self.arguments | changes, taken)
+        variant.alternatives = self.alternatives  # Only these are tried, and this saves a trace.
+        return variant
+
+    @functools.cached_property
+    def alternatives(self) -> tuple[Alternative, ...]:
+        return self._call.alternatives(self.arguments)
 
     def remembered(self, key: Any, compute: Callable[[], Any]) -> Any:
         if key not in self._remembered:
@@ -100,10 +113,12 @@ class Rerun:
 
     def varied(self, moved: Sequence[tuple[FreeStep, int]], *, unrounded: bool) -> Words:
         """The results with free steps moved by so many ulps, and perhaps before their last cast."""
-        if not (self.free_steps or unrounded):
+        if not (self.free_steps or unrounded or self.taken):
             return {name: expected.words for name, expected in self.results.items()}
-        ulps = [np.int32(dict(moved).get(step, 0)) for step in self.free_steps]
-        values = self._call.run_varied(self.arguments, self.free_steps, ulps, unrounded)
+        ulps = tuple(np.int32(dict(moved).get(step, 0)) for step in self.free_steps)
+        taken = tuple(np.int32(each in self.taken) for each in self.alternatives)
+        variation = Variation(self.free_steps, ulps, unrounded, self.alternatives, taken)
+        values = self._call.run_varied(self.arguments, variation)
         return {name: np.asarray(value) for name, value in values.items()}
 
 

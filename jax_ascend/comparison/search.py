@@ -17,7 +17,7 @@ from jax_ascend.comparison.rerun import Rerun, Words
 from jax_ascend.core.errors import AclnnError
 from jax_ascend.numerics.variation import FreeStep
 
-_MOST_FAULTS = 2  # Besides free steps, and a layout that the dump's shape shows.
+MOST_FAULTS = 2  # Besides free steps, and a layout that the dump's shape shows.
 _NAN_BITS = Fault("nan_bits", "NaNs with another sign or payload, which is no fault")
 
 Faults = tuple[Fault, ...]
@@ -56,7 +56,7 @@ def _allowed_variation(call: Rerun) -> Iterator[tuple[Faults, tuple[FreeStep, ..
 
 def _combinations(call: Rerun) -> Iterator[Faults]:
     faults = [*LAYOUT_FAULTS, *(fault for source in ARITHMETIC_FAULTS for fault in source(call))]
-    for count in range(_MOST_FAULTS + 1):
+    for count in range(MOST_FAULTS + 1):
         for chosen in itertools.combinations(faults, count):
             if len({fault.kind for fault in chosen}) == count:
                 yield chosen
@@ -87,12 +87,13 @@ def _hypotheses(
 ) -> Iterator[tuple[int, Faults, Hypothesis]]:
     """Each wanted combination that a chip would run, after all its subsets, with its place.
 
-    Those that pass the same arguments come together, so each variant of the call runs once and
+    Those that compute the same way come together, so each variant of the call runs once and
     only one holds its results at a time.
     """
     by_variant = collections.defaultdict(list)
     for place, faults in enumerate(_combinations(call)):
-        by_variant[tuple(fault for fault in faults if fault.arguments)].append((place, faults))
+        changing = tuple(fault for fault in faults if fault.arguments or fault.alternative)
+        by_variant[changing].append((place, faults))
     for changing, combinations in by_variant.items():
         if not is_wanted(changing) or (variant := _variant(call, changing)) is None:
             continue
@@ -108,7 +109,7 @@ def _variant(call: Rerun, faults: Faults) -> Rerun | None:
         return call
     changes = {name: value for fault in faults for name, value in fault.arguments.items()}
     try:
-        variant = call.changed(**changes)
+        variant = call.changed(frozenset(f.alternative for f in faults if f.alternative), **changes)
     except (AclnnError, NotImplementedError):
         return None
     pairs = zip(variant.declared.values(), call.declared.values(), strict=False)

@@ -65,12 +65,50 @@ KEY_TILING = FreeStep(
 )
 
 
+@dataclasses.dataclass(frozen=True)
+class Alternative:
+    """Another way to take a step. It is switched at run time, so one program serves them all.
+
+    Attributes:
+      name: stable, for programs. Two that agree up to the "=" exclude each other.
+      text: for people.
+    """
+
+    name: str
+    text: str
+
+    def is_taken(self) -> jax.Array | None:
+        """Marks the step. Gives a boolean scalar, or `None` where nobody may take this way."""
+        variation = current()
+        if variation.survey is not None:
+            variation.survey.met[self] = None
+        if self not in variation.alternatives:
+            return None
+        return variation.taken[variation.alternatives.index(self)] != 0
+
+    def choose(self, usual: jax.Array, other: Callable[[], jax.Array]) -> jax.Array:
+        """Marks the step, of whose two results `other` is traced only for `compare`."""
+        is_taken = self.is_taken()
+        return usual if is_taken is None else choose(is_taken, other(), usual)
+
+
+@dataclasses.dataclass(eq=False)
+class Survey:
+    """Collects the alternatives that a trace meets. None equals another, so no trace is reused."""
+
+    met: dict[Alternative, None] = dataclasses.field(default_factory=dict)
+
+
 class Variation(NamedTuple):
-    """Each of `steps` moves its results by its entry of `ulps`, an int32 scalar."""
+    """Each of `steps` moves its results by its entry of `ulps`, and each of `alternatives` is
+    taken unless its entry of `taken` is 0. Those entries are int32 scalars."""
 
     steps: tuple[FreeStep, ...] = ()
     ulps: tuple[jax.Array, ...] = ()
     skips_last_cast: bool = False
+    alternatives: tuple[Alternative, ...] = ()
+    taken: tuple[jax.Array, ...] = ()
+    survey: Survey | None = None
 
     def of(self, step: FreeStep) -> jax.Array | None:
         return self.ulps[self.steps.index(step)] if step in self.steps else None

@@ -111,7 +111,8 @@ def test_another_chip_behind_a_float_sum():
     x = SUM.astype(BF16)
     dump = oracle.add_rms_norm(X, X2, GAMMA, soc="ascend910b", rstd=sequential_rstd(x))
     report = compare("add_rms_norm", X, X2, GAMMA, actual=dump)
-    assert causes(report) == [{"soc=ascend910b", "sum_order"}]
+    roundings = {"round_sum=bfloat16", "round_before_gamma=bfloat16"}  # Which that chip makes.
+    assert causes(report) == [{"soc=ascend910b", "sum_order"}, {*roundings, "sum_order"}]
 
 
 def test_ignored_tensor():

@@ -29,7 +29,7 @@ def test_drawing_experts_holds_no_key_for_each_token_and_expert():
 
 
 @pytest.mark.parametrize(
-    ("spoil", "cause"),
+    ("spoil", "pattern"),
     [
         (lambda y: y[::-1], None),
         (lambda y: y * np.float16(2), "y:ratio"),
@@ -38,7 +38,7 @@ def test_drawing_experts_holds_no_key_for_each_token_and_expert():
         (lambda y: np.nextafter(y, np.float16(np.inf)), "y:bias"),
     ],
 )
-def test_a_wrong_dump_of_many_chunks(monkeypatch, spoil, cause):
+def test_a_wrong_dump_of_many_chunks(monkeypatch, spoil, pattern):
     monkeypatch.setattr(elements, "_CHUNK", 5000)
     x = normal((512, 1024), np.float16)
     y = np.asarray(ja.exp(x))
@@ -46,7 +46,7 @@ def test_a_wrong_dump_of_many_chunks(monkeypatch, spoil, cause):
     compare("exp", x, actual=dump)  # Compiling takes memory too.
     report, peak = peak_of(lambda: compare("exp", x, actual=dump))
     assert peak < 16 * x.size
-    assert [each.faults for each in report.explanations] == ([(cause,)] if cause else [])
+    assert report.patterns == ((pattern,) if pattern else ())
     result, steps = report.results["y"], abs(y.view("i2").astype(int) - dump.view("i2"))
     assert np.array_equal(result.distance, steps)
     assert result.worst.index == np.unravel_index(steps.argmax(), steps.shape)

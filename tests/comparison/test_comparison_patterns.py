@@ -54,21 +54,24 @@ def biased(array, seed=0):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_pattern_in_one_result(y, scale, text):
-    (explanation,) = compare("dynamic_quant", X, actual=[y, scale]).explanations
-    assert text in explanation.text
+    report = compare("dynamic_quant", X, actual=[y, scale])
+    (pattern,) = filter(None, (result.pattern for result in report.results.values()))
+    assert text in pattern
+    assert not report.explanations
+    assert str(report).endswith("reproduces the dump. A pattern is only a clue.")
 
 
 def test_a_maximum_that_skips_the_end_of_each_row():
     scale = oracle.dynamic_quant(X[:, :-32])[1]
     report = compare("dynamic_quant", X, actual=[codes(WIDE / scale[:, None]), scale])
-    assert causes(report) == [{"y:own_scales"}]
+    assert "y:own_scales" in report.patterns
     assert "`y` is right for the dump's own `scale`, which is wrong" in str(report)
 
 
 def test_128_for_127():
     scale = abs(WIDE).max(1) / np.float32(128)
     report = compare("dynamic_quant", X, actual=[codes(WIDE / scale[:, None]), scale])
-    assert causes(report) == [{"y:own_scales", "scale:ratio"}]
+    assert report.patterns == ("y:own_scales", "scale:ratio")
     assert "`scale` is 0.99218" in str(report)
 
 
@@ -77,7 +80,7 @@ def test_codes_that_follow_their_own_offsets():
     y = codes(WIDE / scale[:, None] + offset[:, None])
     report = compare("dynamic_quant_asymmetric", X, actual=[y, scale, offset])
     assert report.results["y"].pattern.startswith("`y` is right for the dump's own")
-    assert causes(report) == [{"y:own_scales"}]
+    assert "y:own_scales" in report.patterns
 
 
 def test_mx_scales_one_too_high():
@@ -86,7 +89,7 @@ def test_mx_scales_one_too_high():
     factors = np.repeat(2.0 ** (scales.reshape(40, -1) - 127.0), 32, axis=1)[:, :160]
     y = (WIDE / factors).astype("float8_e4m3fn")
     report = compare("dynamic_mx_quant", X, dst_type="float8_e4m3fn", actual=[y, scales])
-    assert causes(report) == [{"y:own_scales", "mxscale:ratio"}]
+    assert report.patterns == ("y:own_scales", "mxscale:ratio")
     assert "`mxscale` is 2 times" in str(report)
 
 
@@ -102,7 +105,11 @@ def test_mx_scales_one_too_high():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_mistakes_in_a_float_result(dump, fault):
-    assert causes(compare("swiglu", HALF, actual=dump)) in ([{fault}], [{fault, "exp_last_bits"}])
+    report = compare("swiglu", HALF, actual=dump)
+    if ":" in fault:
+        assert (report.patterns, causes(report)) == ((fault,), [])
+    else:
+        assert causes(report) in ([{fault}], [{fault, "exp_last_bits"}])
 
 
 def test_a_pattern_is_shown_even_if_another_result_has_none():

@@ -54,15 +54,15 @@ FAULTS = [
     Fault(
         "norm not rounded before MX",
         "kernels/norm/quantizing.py",
-        "exact.narrow(values, terms[0].dtype)",
-        "values",
+        "quantizer.after_rounding(values, terms[0].dtype)",
+        "quantizer(values)",
         "ops/norm/test_norms.py",
     ),
     Fault(
         "sum rounded before the norm",
         "kernels/norm/rms.py",
-        "False: wide",
-        "False: exact.widen(total)",
+        "mistakes.SUM.absent(wide, dtype)",
+        "exact.widen(total)",
         "ops/norm/test_norms.py",
     ),
     Fault(

@@ -9,7 +9,7 @@ from jax_ascend.kernels.activation.gates import Gate
 from jax_ascend.kernels.quant.dynamic import smoothed
 from jax_ascend.kernels.quant.scaling import PeakScaling
 from jax_ascend.kernels.quant.static import GivenScales
-from jax_ascend.numerics import exact
+from jax_ascend.numerics import exact, mistakes
 from jax_ascend.numerics.arranging import row_of
 
 
@@ -37,7 +37,10 @@ def dequantize_gate_and_quantize(
     """
     index = jnp.int32(0) if group is None else group
     weight_scale, bias, scale, offset = jax.tree.map(lambda table: row_of(table, index), tables)
-    z = gate(x if weight_scale is None else _dequantized(x, weight_scale, row_scale, bias))
+    dtype = x.dtype if weight_scale is None else None
+    if weight_scale is not None:
+        x = mistakes.DEQUANTISED.absent(_dequantized(x, weight_scale, row_scale, bias), None)
+    z = mistakes.BEFORE_QUANTISER.absent(gate(x), dtype)
     if isinstance(scaling, GivenScales):
         return {"y": scaling(z, scale if scaling.divides else exact.divide(1, scale), offset)}
     y, scale, _ = scaling.quantize(smoothed(z, scale))

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import jax
 
 from jax_ascend.kernels.quant.mx import MxQuantizer
-from jax_ascend.numerics import exact, exponential
+from jax_ascend.numerics import exact, exponential, mistakes
 from jax_ascend.numerics.arranging import alternate, parts
 from jax_ascend.numerics.variation import SIGMOID
 
@@ -45,6 +45,7 @@ class Gate:
             silu = exact.multiply(exponential.sigmoid(a, self.flushes), a)
         else:
             silu = exponential.gate(a, slope, self.flushes)
+        silu = mistakes.ACTIVATED.absent(silu, row.dtype, SIGMOID.vary)
         return SIGMOID.vary(exact.multiply(silu, b))
 
 
@@ -61,4 +62,4 @@ def self_gated(x: jax.Array, *, slope: float, flushes: bool) -> jax.Array:
 def gated_to_mx(
     row: jax.Array, *, gate: Gate, quantizer: MxQuantizer
 ) -> tuple[jax.Array, jax.Array]:
-    return quantizer(gated(row, gate=gate))
+    return quantizer.after_rounding(gate(row), row.dtype)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jax_ascend.kernels.row_blocks import map_elements, map_rows
-from jax_ascend.numerics import exact
+from jax_ascend.numerics import exact, mistakes
 from jax_ascend.numerics.arranging import alternate, concatenate, cut, interleave, parts
 
 
@@ -89,10 +89,10 @@ class Rotation:
             if self.is_fused:
                 if self.rounds_tables and table.dtype != dtype:
                     table = exact.narrow(exact.widen(table), dtype)
-                return exact.multiply(values, table)
+                return mistakes.PRODUCTS.absent(exact.multiply(values, table), dtype)
             # Each product has the promoted type of its own two factors.
             own = direct.dtype if table.dtype == direct.dtype else dtype
-            return exact.round_to(exact.multiply(values, table), own)
+            return mistakes.PRODUCTS(exact.multiply(values, table), own, rounds=True)
 
         return exact.add(term(direct, cos), term(turned, sin))
 

@@ -4,7 +4,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from jax_ascend.kernels.attention import allowance, backward, softmax
+from jax_ascend.kernels.attention import allowance, backward, mistakes, softmax
 from jax_ascend.kernels.attention.backward import Inputs
 from jax_ascend.kernels.attention.context import Context, Spans
 from jax_ascend.kernels.attention.scoring import Band, Scoring
@@ -39,7 +39,9 @@ def attend(
       sink: `[heads]`, one more score for each query, which is not scaled and has no value.
     """
     mask, bias = (None if x is None or x.size == 0 else x for x in (mask, bias))
-    problem = Problem(query, spans, context, (band or Band()).bounded(), mask, bias, sink, scoring)
+    band, mask = mistakes.of_masking((band or Band()).bounded(), mask)
+    scoring = mistakes.of_scale(scoring, query.shape[2])
+    problem = Problem(query, spans, context, band, mask, bias, sink, scoring)
     chex.assert_equal_shape([*spans, *context.spans])
     chex.assert_is_divisible(query.shape[1], problem.key_heads)
     chex.assert_is_divisible(context.values.token_size, problem.key_heads)
@@ -51,7 +53,7 @@ def _unrounded(problem: Problem) -> Attended:
 
 
 def _rounded(problem: Problem, result: Attended) -> Attended:
-    result = allowance.varied(problem, result)
+    result = mistakes.with_blind_queries_free(allowance.varied(problem, result))
     return result._replace(out=exact.narrow(result.out, problem.query.dtype))
 
 

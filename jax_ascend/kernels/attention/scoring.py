@@ -9,7 +9,7 @@ import numpy as np
 from jax_ascend.numerics import exact
 
 LOWEST = float(np.finfo(np.float32).min)
-_FARTHEST = 2**30 - 1  # Beyond every length, yet an index plus this fits 32 bits.
+FARTHEST = 2**30 - 1  # Beyond every length, yet an index plus this fits 32 bits.
 
 
 @jax.tree_util.register_dataclass
@@ -36,8 +36,8 @@ class Band:
 
         def limit(count: int | jax.Array) -> jax.Array:
             if isinstance(count, int):
-                return jnp.int32(max(-_FARTHEST, min(count, _FARTHEST)))
-            return jnp.clip(count, -_FARTHEST, _FARTHEST).astype(jnp.int32)
+                return jnp.int32(max(-FARTHEST, min(count, FARTHEST)))
+            return jnp.clip(count, -FARTHEST, FARTHEST).astype(jnp.int32)
 
         return jax.tree.map(limit, self)
 

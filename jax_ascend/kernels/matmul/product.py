@@ -14,7 +14,7 @@ from jax_ascend.kernels.matmul.dots import Codes, dot
 from jax_ascend.kernels.matmul.expansion import Expansion
 from jax_ascend.kernels.matmul.scale_words import ZERO_POINT, cut_scale, scale_values
 from jax_ascend.kernels.matmul.storage import Index, Storage, unstacked
-from jax_ascend.numerics import exact, flushing, packing
+from jax_ascend.numerics import exact, flushing, mistakes, packing
 from jax_ascend.numerics.bits import from_bits, to_bits
 from jax_ascend.numerics.guards import settled
 
@@ -139,7 +139,9 @@ class Product:
             y = flushing.add(y, settled(flushing.multiply(sums.row_totals(x), offset)))
         for factor in self._factors(scale, row_scale):
             y = flushing.multiply(y, factor)
-        return y if bias is None else flushing.add(settled(y), exact.widen(bias))
+        if bias is None:
+            return y
+        return flushing.add(mistakes.BEFORE_BIAS.absent(settled(y), self.output), exact.widen(bias))
 
     def _sums(
         self,

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jax_ascend.kernels.moe.routing import names_a_row, take_rows
-from jax_ascend.numerics import exact, flushing
+from jax_ascend.numerics import exact, flushing, mistakes
 from jax_ascend.numerics.guards import opaque, settled
 
 _PICKS_IN_ONE_PASS = 16  # More would only lengthen the compilation.
@@ -53,11 +53,9 @@ def combine(
     """
     chex.assert_rank([rows, picks.rows], 2)
 
-    def rounded(x: jax.Array) -> jax.Array:
-        return exact.round_to(x, jnp.float16) if summing.in_float16 else x
-
     def add(a: jax.Array, b: jax.Array) -> jax.Array:
-        return rounded(flushing.add(a, b))
+        total = flushing.add(a, b)
+        return exact.round_to(total, jnp.float16) if summing.in_float16 else total
 
     def counts(pick: Picks) -> jax.Array:
         has_row = names_a_row(pick.rows, rows)
@@ -71,8 +69,10 @@ def combine(
             shift = exact.widen(take_rows(bias, pick.experts))
             term = add(term, _or_nothing(names_a_row(pick.experts, bias), shift))
         if pick.weights is not None:
-            term = rounded(settled(flushing.multiply(term, exact.widen(pick.weights)[:, None])))
-        return add(total, _or_nothing(counts(pick), term)), None
+            term = settled(flushing.multiply(term, exact.widen(pick.weights)[:, None]))
+            term = mistakes.PRODUCTS(term, rows.dtype, summing.in_float16)
+        total = flushing.add(total, _or_nothing(counts(pick), term))
+        return mistakes.RUNNING_SUM(total, rows.dtype, summing.in_float16), None
 
     if skips:
         start = functools.reduce(add, map(exact.widen, skips))

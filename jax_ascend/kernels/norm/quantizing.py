@@ -10,7 +10,7 @@ from jax_ascend.kernels.quant.dynamic import smoothed
 from jax_ascend.kernels.quant.mx import MxQuantizer
 from jax_ascend.kernels.quant.scaling import Scaling
 from jax_ascend.kernels.quant.static import GivenScales
-from jax_ascend.numerics import exact
+from jax_ascend.numerics import mistakes
 
 
 def to_mx(
@@ -23,7 +23,7 @@ def to_mx(
 ) -> dict[str, Any]:
     """The normalised values are rounded to the terms' dtype first."""
     values, rstd, total = norm(terms, gamma, beta)
-    y, mxscale = quantizer(exact.narrow(values, terms[0].dtype))
+    y, mxscale = quantizer.after_rounding(values, terms[0].dtype)
     return {"y": y, "mxscale": mxscale, "rstd": rstd, "x": total}
 
 
@@ -38,7 +38,7 @@ def per_token(
 ) -> dict[str, Any]:
     """The sum, and the codes and scale that have the number of each smoothing."""
     values, _, total = norm(terms, gamma, beta)
-    results = {"x": total}
+    values, results = mistakes.BEFORE_QUANTISER.absent(values, terms[0].dtype), {"x": total}
     for number, smooth in smoothings.items():
         y, scale, _ = scaling.quantize(smoothed(values, smooth))
         results |= {f"y{number}": y, f"scale{number}": scale}
@@ -56,4 +56,6 @@ def by_given_scales(
 ) -> dict[str, Any]:
     """The sum, and the codes for each pair of scales and zero points."""
     values, _, total = norm(terms, gamma, beta)
+    if not norm.rounds_before_beta or beta is not None:
+        values = mistakes.BEFORE_QUANTISER.absent(values, terms[0].dtype)
     return {"x": total} | {f"y{n}": encode(values, *pair) for n, pair in enumerate(pairs, 1)}

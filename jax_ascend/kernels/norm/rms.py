@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.row_blocks import map_rows
-from jax_ascend.numerics import exact
+from jax_ascend.numerics import exact, mistakes
 from jax_ascend.numerics.reductions import sum_of_squares
 from jax_ascend.numerics.variation import NORM_SUM
 
@@ -53,27 +52,32 @@ class Norm:
         dtype = terms[0].dtype
         chex.assert_equal_shape(jax.tree.leaves([terms, gamma, beta, gamma]))
 
-        def rounded_if(flag: bool, x: jax.Array) -> jax.Array:
-            return exact.round_to(x, dtype) if flag else x
-
         wide = functools.reduce(exact.add, map(exact.widen, terms))
         total = exact.narrow(wide, dtype)
-        sums = {False: wide, True: exact.widen(total)}
+
+        def summed(rounds: bool) -> jax.Array:
+            if rounds:
+                return exact.widen(mistakes.SUM.made(total, wide))
+            return mistakes.SUM.absent(wide, dtype)
+
+        uses = sorted({self.rounds_sum_for_rstd, self.rounds_sum_for_y})
+        sums = {rounds: summed(rounds) if len(terms) > 1 else wide for rounds in uses}
         mean = self._mean_square(sums[self.rounds_sum_for_rstd])
         y, rstd = sums[self.rounds_sum_for_y], self._rstd(mean)
         if self.divides:
             y = exact.divide(y, NORM_SUM.vary(exact.square_root(mean)), self.flushes)
         else:
-            y = exact.multiply(y, rstd)
-        y = rounded_if(self.rounds_before_gamma, y)
+            y = exact.multiply(y, mistakes.RSTD.absent(rstd, dtype))
+        y = mistakes.NORMALISED(y, dtype, self.rounds_before_gamma)
         gamma = exact.add(gamma, 1) if self.adds_one_to_gamma else gamma
-        y = rounded_if(self.rounds_before_beta, exact.scale_and_shift(y, gamma, None))
+        y = exact.scale_and_shift(y, gamma, None)
+        if beta is not None or self.rounds_before_beta:
+            y = mistakes.BEFORE_BIAS(y, dtype, self.rounds_before_beta)
         y = exact.scale_and_shift(y, None, beta)
         return Normalised(y, exact.narrow(rstd, jnp.float32), total if len(terms) > 1 else None)
 
     def _mean_square(self, x: jax.Array) -> jax.Array:
-        mean = exact.multiply(sum_of_squares(x), np.float32(1) / np.float32(len(x)))
-        mean = exact.add(mean, self.epsilon)
+        mean = exact.add(mistakes.mean(sum_of_squares(x), len(x)), self.epsilon)
         return exact.flush(mean) if self.flushes else mean
 
     def _rstd(self, mean: jax.Array) -> jax.Array:

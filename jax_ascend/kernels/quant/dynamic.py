@@ -10,7 +10,7 @@ from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.groups import ends_in_order, group_of_each_row
 from jax_ascend.kernels.quant.scaling import Factors, Quantized, Scaling
 from jax_ascend.kernels.row_blocks import map_elements, map_rows
-from jax_ascend.numerics import exact
+from jax_ascend.numerics import exact, mistakes
 from jax_ascend.numerics.arranging import row_of
 
 
@@ -18,7 +18,8 @@ def smoothed(x: jax.Array, smooth: jax.Array | None, group: jax.Array | None = N
     """A row times its factors, which with a `group` are that row of `smooth`."""
     if smooth is None:
         return x
-    return exact.scale_and_shift(x, smooth if group is None else row_of(smooth, group), None)
+    product = exact.scale_and_shift(x, smooth if group is None else row_of(smooth, group), None)
+    return mistakes.SMOOTHED.absent(product, smooth.dtype)
 
 
 def per_token_or_tensor(

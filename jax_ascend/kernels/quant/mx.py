@@ -7,13 +7,14 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from jax_ascend.core.dtypes import FP4
 from jax_ascend.core.tiling import RowSplit
 from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.kernels.quant.mx_scales import ScaleRule, pair_scales
 from jax_ascend.kernels.row_blocks import map_elements, map_rows
-from jax_ascend.numerics import exact, packing, variation
+from jax_ascend.numerics import exact, mistakes, packing, variation
 from jax_ascend.numerics.arranging import cut, padded_to_even, row_of, spread
 from jax_ascend.numerics.bits import bits_of, from_bits, magnitude_bits, to_bits
 from jax_ascend.numerics.codecs import MX_SCALE
@@ -31,15 +32,24 @@ class MxQuantizer:
 
     def __call__(self, row: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The packed elements, and the scale codes with a 0 after an odd count."""
+        return self._quantize(row, row.dtype)
+
+    def after_rounding(self, values: jax.Array, dtype: DTypeLike) -> tuple[jax.Array, jax.Array]:
+        """The same for a fused kernel's float32 values, which the chip first rounds to `dtype`."""
+        return self._quantize(mistakes.BEFORE_QUANTISER.kept(values, dtype), dtype)
+
+    def _quantize(self, row: jax.Array, source: DTypeLike) -> tuple[jax.Array, jax.Array]:
         chex.assert_type(row, float)
         codes = self.rule.codes(block_peaks(row, self.block_size))
         multipliers = spread(self.rule.multipliers(codes), size=self.block_size, length=len(row))
-        return self.encode(row, multipliers), padded_to_even(codes)
+        return self.encode(row, multipliers, source), padded_to_even(codes)
 
-    def encode(self, x: jax.Array, multipliers: jax.Array) -> jax.Array:
+    def encode(self, x: jax.Array, multipliers: jax.Array, source: DTypeLike) -> jax.Array:
         scaled = exact.multiply(x, multipliers)
-        if x.dtype == jnp.bfloat16 and (self.round_mode == "floor" or variation.skips_last_cast()):
-            scaled = exact.round_to(scaled, x.dtype)  # Only an underflow changes, and only this.
+        if source == jnp.bfloat16 and (self.round_mode == "floor" or variation.skips_last_cast()):
+            # Only an underflow changes, and only this. It goes if the rounding of `x` does.
+            rounding = exact.round_to if x.dtype == source else mistakes.BEFORE_QUANTISER.kept
+            scaled = rounding(scaled, source)
         return packing.cast(scaled, self.dtype, self.round_mode)
 
 
@@ -73,7 +83,7 @@ def _scale_of_block(peak: jax.Array, *, rule: ScaleRule) -> tuple[jax.Array, jax
 def _encode_across_blocks(
     x: jax.Array, multipliers: jax.Array, block: jax.Array, *, quantizer: MxQuantizer
 ) -> jax.Array:
-    return quantizer.encode(x, row_of(multipliers, block))
+    return quantizer.encode(x, row_of(multipliers, block), x.dtype)
 
 
 def dequantize(row: jax.Array, codes: jax.Array, *, source: str, target: str) -> jax.Array:

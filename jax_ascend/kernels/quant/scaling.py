@@ -5,15 +5,17 @@ The ways are all the same in exact arithmetic, and differ in the last bit in flo
 
 import abc
 import dataclasses
+import functools
 from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_ascend.numerics import exact, packing, reductions
+from jax_ascend.numerics import exact, mistakes, packing, reductions
 from jax_ascend.numerics.bits import choose
 from jax_ascend.numerics.codecs import CODECS, INTEGERS
+from jax_ascend.numerics.variation import Alternative
 
 ScaleFormula = Literal["a / Q", "a * (1 / Q)", "1 / (Q / a)"]
 CodeFormula = Literal["x / scale", "x * (1 / scale)", "x * (Q / a)", "x * ((1 / a) * Q)"]
@@ -85,6 +87,7 @@ class PeakScaling(Scaling):
       flushes: whether divisions take subnormals for zero.
       through_float16: whether the value to cast is first rounded to float16.
       round_mode: of the cast. None is the usual one of the type.
+      other_scales: by CANN release, the formula of the scale, where that is known to differ.
     """
 
     scale: ScaleFormula
@@ -93,6 +96,7 @@ class PeakScaling(Scaling):
     flushes: bool
     through_float16: bool = False
     round_mode: str | None = None
+    other_scales: tuple[tuple[str, ScaleFormula], ...] = ()
 
     @property
     def is_symmetric(self) -> bool:
@@ -100,13 +104,12 @@ class PeakScaling(Scaling):
 
     def factors(self, *measured: jax.Array) -> Factors:
         (a,), top = measured, self.target.top
-        match self.scale:
-            case "a / Q":
-                scale = self._divide(a, top)
-            case "a * (1 / Q)":
-                scale = exact.multiply(a, _reciprocal(top))
-            case "1 / (Q / a)":
-                scale = self._divide(1, self._divide(top, a))
+        scale = self._scale(self.scale, a)
+        for release, formula in self.other_scales:
+            spelled = formula.replace("Q", f"{top:g}").replace("a", "max")
+            text = f"the scale computed as `{spelled}`, as by CANN {release}, which is no fault"
+            earlier = Alternative(f"cann={release}", text)
+            scale = earlier.choose(scale, functools.partial(self._scale, formula, a))
         match self.codes:
             case "x / scale":
                 step = scale
@@ -125,7 +128,16 @@ class PeakScaling(Scaling):
             scaled = exact.divide(exact.flush(x), exact.flush(factors.step))
         else:
             scaled = exact.divide(x, factors.step)
-        return self._cast(exact.round_to(scaled, jnp.float16) if self.through_float16 else scaled)
+        return self._cast(mistakes.SCALED(scaled, jnp.float16, self.through_float16))
+
+    def _scale(self, formula: ScaleFormula, a: jax.Array) -> jax.Array:
+        match formula:
+            case "a / Q":
+                return self._divide(a, self.target.top)
+            case "a * (1 / Q)":
+                return exact.multiply(a, _reciprocal(self.target.top))
+            case "1 / (Q / a)":
+                return self._divide(1, self._divide(self.target.top, a))
 
     def _divide(self, a: jax.Array | float, b: jax.Array | float) -> jax.Array:
         return exact.divide(a, b, self.flushes)

@@ -7,7 +7,7 @@ import jax
 
 from jax_ascend.core.dtypes import DTYPES
 from jax_ascend.kernels.row_blocks import map_elements, map_rows
-from jax_ascend.numerics import exact, packing
+from jax_ascend.numerics import exact, mistakes, packing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +23,8 @@ class GivenScales:
     ) -> jax.Array:
         if self.divides and scale is not None:
             x, scale = exact.divide(x, scale, self.flushes), None
-        return packing.cast(exact.scale_and_shift(x, scale, zero_point), self.dtype)
+        scaled = mistakes.SCALED.absent(exact.scale_and_shift(x, scale, zero_point), "float16")
+        return packing.cast(scaled, self.dtype)
 
 
 def quantize(

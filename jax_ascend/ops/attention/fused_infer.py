@@ -159,7 +159,7 @@ def _is_fast_tnd(call: Request) -> bool:
     _contract,
     "out",
     "lse",
-    look_alikes=each(sparse_mode=(2, 3), scale=(1.0,)),
+    look_alikes=each(sparse_mode=(2, 3)),
     in_torch=_IN_TORCH,
 )
 def fused_infer_attention_score(
@@ -264,7 +264,7 @@ def fused_infer_attention_score(
     _contract_v2,
     "out",
     "lse",
-    look_alikes=each(sparse_mode=(2, 3), softmax_scale=(1.0,)),
+    look_alikes=each(sparse_mode=(2, 3)),
     in_torch=_IN_TORCH,
 )
 def fused_infer_attention_score_v2(

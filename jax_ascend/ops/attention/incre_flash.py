@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from jax_ascend.calling import Arguments, Integers, Operand, Out, Recipe, dispatch, each, operator
+from jax_ascend.calling import Arguments, Integers, Operand, Out, Recipe, dispatch, operator
 from jax_ascend.core.checks import TILING, TORCH, not_implemented
 from jax_ascend.core.soc import Soc
 from jax_ascend.ops.attention import rules
@@ -78,7 +78,7 @@ def _check_restricted(call: Request) -> None:
         TILING.one_of("input_layout", call.layout, ["BNSD"], "with grouped heads")
 
 
-@operator(_contract, "out", look_alikes=each(scale_value=(1.0,)))
+@operator(_contract, "out")
 def incre_flash_attention(
     query: Operand[Out],
     key: Operand[Out],

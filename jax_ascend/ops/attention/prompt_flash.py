@@ -115,7 +115,7 @@ def _check_negative_counts(call: Request, found: Lengths) -> None:
             )
 
 
-@operator(_contract, "out", look_alikes=each(sparse_mode=(2, 3), scale_value=(1.0,)))
+@operator(_contract, "out", look_alikes=each(sparse_mode=(2, 3)))
 def prompt_flash_attention(
     query: Operand[Out],
     key: Operand[Out],

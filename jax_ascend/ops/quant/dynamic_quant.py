@@ -58,6 +58,8 @@ _CHIPS = {
 _MODES = ("pertoken", "pertensor", "perchannel")
 _MAX_GROUPS = 1024
 _A2_KEYS_THAT_MULTIPLY = (2, 3, 10, 100)  # For the scale; the rest invert their multiplier.
+# From a scale that was published from a card.
+_A2_EARLIER_SCALES: tuple[tuple[str, ScaleFormula], ...] = (("8.5.1", "1 / (Q / a)"),)
 _PAD_WITH_COPIES = (
     "Pad it, and any `smooth_scales` along it, by repeating the last column, which changes no scale"
 )
@@ -194,9 +196,10 @@ def _scaling(
         return HalfPrecision(target, has_offset)
     if has_offset:
         return MultiplyingRange(target)
-    multiplies = tiling.tiling_key in _A2_KEYS_THAT_MULTIPLY
-    scale: ScaleFormula = "a * (1 / Q)" if multiplies else "1 / (Q / a)"
-    return PeakScaling(target, scale, "x * (Q / a)", flushes=False)
+    on_a2 = functools.partial(PeakScaling, target, codes="x * (Q / a)", flushes=False)
+    if tiling.tiling_key in _A2_KEYS_THAT_MULTIPLY:
+        return on_a2("a * (1 / Q)", other_scales=_A2_EARLIER_SCALES)
+    return on_a2("1 / (Q / a)")
 
 
 @operator(functools.partial(_contract, symmetric=True), "y", "scale")

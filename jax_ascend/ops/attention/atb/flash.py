@@ -16,7 +16,6 @@ from jax_ascend.calling import (
     Updated,
     dispatch,
     domains,
-    each,
     operator,
 )
 from jax_ascend.core import atb
@@ -170,9 +169,7 @@ def _causal_mask(hidden: float) -> domains.Domain:
     return domains.Domain(draw, is_real=True)
 
 
-@operator(
-    _contract, "out", atb="SelfAttention", look_alikes=each(scale_value=(1.0,)), in_torch=_IN_TORCH
-)
+@operator(_contract, "out", atb="SelfAttention", in_torch=_IN_TORCH)
 def flash_attention_unpad(
     query: Operand[Out],
     key: Operand[Out],
@@ -209,9 +206,7 @@ def flash_attention_unpad(
     return dispatch(flash_attention_unpad, locals())
 
 
-@operator(
-    _contract, "out", atb="SelfAttention", look_alikes=each(scale_value=(1.0,)), in_torch=_IN_TORCH
-)
+@operator(_contract, "out", atb="SelfAttention", in_torch=_IN_TORCH)
 def flash_attention(
     query: Operand[Out],
     key: Operand[Out],

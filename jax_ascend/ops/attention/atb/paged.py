@@ -16,7 +16,6 @@ from jax_ascend.calling import (
     Result,
     Updated,
     dispatch,
-    each,
     operator,
 )
 from jax_ascend.core import atb
@@ -175,7 +174,6 @@ def _workspace_contract(soc: Soc, args: Arguments) -> Recipe:
     _contract,
     "out",
     atb="PagedAttention",
-    look_alikes=each(scale_value=(1.0,)),
     in_torch=InTorch(returns_updated=False, on_host=_LENGTHS_ON_HOST),
 )
 def paged_attention(

@@ -162,7 +162,7 @@ def _defined_part(args: Arguments, sizes: Sizes, arrays: Arguments) -> jax.Array
     *_STATISTICS,
     "softmax_out",
     *_NUMBERS,
-    look_alikes=each(sparse_mode=(2, 3), scale=(1.0,)),
+    look_alikes=each(sparse_mode=(2, 3)),
     in_torch=InTorch(integers=_NUMBERS, constants=(*_STATISTICS, "softmax_out")),
 )
 def fusion_attention(
