@@ -57,6 +57,7 @@ _SUM_ORDER = "sum_order", "a float sum taken in another order, which is no fault
 _EXP_BITS = "exp_last_bits", "other last bits in `exp`, where the chip's are not published"
 
 NORM_SUM = FreeStep(*_SUM_ORDER, ulps=16, per_row=True)  # Marked on `rstd`.
+CACHED_NORM_SUM = FreeStep(*_SUM_ORDER, ulps=16)  # A cache's rows are not those of the norm.
 PRODUCT_SUM = FreeStep(*_SUM_ORDER, ulps=16)
 EXPONENTIAL = FreeStep(*_EXP_BITS, ulps=4)
 SIGMOID = FreeStep(*_EXP_BITS, ulps=8)  # An exponential and the division behind it.

@@ -14,7 +14,7 @@ from jax_ascend.core.tiling import RowSplit
 from jax_ascend.kernels.row_blocks import map_rows
 from jax_ascend.numerics import exact, mistakes
 from jax_ascend.numerics.reductions import sum_of_squares
-from jax_ascend.numerics.variation import NORM_SUM
+from jax_ascend.numerics.variation import NORM_SUM, FreeStep
 
 
 class Normalised(NamedTuple):
@@ -34,6 +34,7 @@ class Norm:
       divides: whether `s` is divided by the root, and not multiplied by `rstd`.
       adds_one_to_gamma: Gemma stores its weights less 1.
       rounds_sum_for_rstd: this and the others name values that are rounded to the terms' dtype.
+      free_step: what marks the root, which depends on the order of the sum.
     """
 
     epsilon: float
@@ -45,6 +46,7 @@ class Norm:
     rounds_sum_for_y: bool = False
     rounds_before_gamma: bool = False
     rounds_before_beta: bool = False
+    free_step: FreeStep = NORM_SUM
 
     def __call__(
         self, terms: Sequence[jax.Array], gamma: jax.Array, beta: jax.Array | None = None
@@ -65,7 +67,7 @@ class Norm:
         mean = self._mean_square(sums[self.rounds_sum_for_rstd])
         y, rstd = sums[self.rounds_sum_for_y], self._rstd(mean)
         if self.divides:
-            y = exact.divide(y, NORM_SUM.vary(exact.square_root(mean)), self.flushes)
+            y = exact.divide(y, self.free_step.vary(exact.square_root(mean)), self.flushes)
         else:
             y = exact.multiply(y, mistakes.RSTD.absent(rstd, dtype))
         y = mistakes.NORMALISED(y, dtype, self.rounds_before_gamma)
@@ -82,8 +84,8 @@ class Norm:
 
     def _rstd(self, mean: jax.Array) -> jax.Array:
         if self.refines_root:
-            return NORM_SUM.vary(exact.square_root(exact.divide(1, mean)))
-        return NORM_SUM.vary(exact.divide(1, exact.square_root(mean)))
+            return self.free_step.vary(exact.square_root(exact.divide(1, mean)))
+        return self.free_step.vary(exact.divide(1, exact.square_root(mean)))
 
 
 def over_rows(

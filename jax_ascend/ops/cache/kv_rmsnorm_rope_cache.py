@@ -22,7 +22,7 @@ from jax_ascend.kernels.cache.latent import Quantising, latent_and_rope
 from jax_ascend.kernels.norm.rms import Norm
 from jax_ascend.kernels.quant.static import GivenScales
 from jax_ascend.kernels.row_blocks import map_rows
-from jax_ascend.numerics.variation import NORM_SUM
+from jax_ascend.numerics.variation import CACHED_NORM_SUM
 from jax_ascend.ops.cache.latent_rules import CHIPS, PAGED_MODES, Target, checked_targets
 from jax_ascend.ops.norm.rules import USUAL_EPSILONS
 
@@ -31,7 +31,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
     targets = checked_targets(soc, args)
     kv, chip, is_paged = args.kv, CHIPS[soc.arch], args.cache_mode in PAGED_MODES
     batch, pages = kv.shape[0], targets[0].pages
-    norm = Norm(args.epsilon, soc.divider_flushes, divides=True)
+    norm = Norm(args.epsilon, soc.divider_flushes, divides=True, free_step=CACHED_NORM_SUM)
     has_outputs = args.is_output_kv and is_paged
 
     def kernel(arrays: Arguments) -> dict[str, jax.Array | Update]:
@@ -49,7 +49,7 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         return results
 
     results = {}
-    for target, steps in zip(targets, ([NORM_SUM], []), strict=True):
+    for target, steps in zip(targets, ([CACHED_NORM_SUM], []), strict=True):
         cache, shape = target.cache, (*kv.shape[:3], target.pages.head_size)
         described = Result.codes if target.scale else Result.values
         results[cache.name] = described(cache.shape, cache.dtype).behind(*steps)

@@ -71,3 +71,23 @@ def test_what_is_not_implemented(change):
     with pytest.raises(NotImplementedError) as caught:
         ja.plan("kv_rmsnorm_rope_cache", **arguments(1, **change))
     assert caught.value.argument in change
+
+
+@pytest.mark.slow
+def test_compare_allows_each_cached_token_its_own_order_of_summing():
+    tokens = 19  # It does not divide the cache's slots.
+    slots = 13 * np.arange(tokens, dtype=np.int64)[::-1] // 4
+    call = arguments(tokens, index=slots)
+    x = F32(call["kv"][:, 0, :, :512])
+    roots = np.sqrt(np.square(x).mean(-1, keepdims=True) + F32(1e-5))
+    roots.view(np.int32)[:, 0, 0] += np.resize(np.int32([12, -12]), tokens)
+    dump = call["ckv_cache"].copy()
+    dump.reshape(-1, 1, 512)[slots] = x / roots * call["gamma"]
+
+    def causes():
+        report = ja.compare("kv_rmsnorm_rope_cache", **call, actual={"ckv_cache": dump})
+        return [explanation.faults for explanation in report.explanations]
+
+    assert causes() == [("sum_order",)]
+    dump[0, 0, 0, 0] += 1
+    assert not any("sum_order" in faults for faults in causes())
