@@ -92,7 +92,7 @@ def test_a_donated_cache_is_updated_in_place(name, steps):
         # The slots change with each step but the last, so that XLA cannot hoist the write.
         def body(count, caches):
             def moved(x):
-                return x - (count < steps - 1) * 2**20 if x.dtype == np.int32 else x
+                return x - (steps - 1 - count) * 2**20 if x.dtype == np.int32 else x
 
             results = step(caches, jax.tree.map(moved, others))
             return jax.tree.unflatten(jax.tree.structure(caches), jax.tree.leaves(results))

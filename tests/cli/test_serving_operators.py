@@ -58,7 +58,7 @@ def test_a_golden_case_runs_again_and_a_wrong_dump_fails(cli, op):
         name: given if isinstance(given, str) else f"case/{given['file']}:{given['type']}"
         for name, given in manifest["arguments"].items()
     }
-    settings = " ".join(f"--set {name}={text}" for name, text in arguments.items())
+    settings = " ".join(f"--set {name}={text.replace(' ', '')}" for name, text in arguments.items())
     assert cli(f"run {op} {settings} -o ran.safetensors")[0] == 0
     assert cli("compare case --actual ran.safetensors --exact")[0] == 0
 

@@ -1,6 +1,7 @@
 """The operators of a serving step mean what the like layers of transformers do."""
 
 import importlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -49,11 +50,24 @@ def test_llama(torch):
     assert_close(ja.apply_rotary_pos_emb(*arrays)[1], want)
 
 
-def test_qwen2_vl(torch):
-    sections, tables = [16, 24, 24], cos_and_sin(torch, POSITIONS)
-    rotate = model("qwen2_vl").apply_multimodal_rotary_pos_emb
-    want, _ = rotate(*by_heads(torch), *tables, sections, unsqueeze_dim=2)
-    assert_close(ja.mrope(POSITIONS, QUERY, KEY, TABLE, SIZE, mrope_section=sections)[0], want)
+@pytest.mark.parametrize(
+    ("name", "layer", "sections", "cache_mode"),
+    [
+        ("qwen2_vl", "Qwen2VLRotaryEmbedding", [16, 24, 24], "default"),
+        ("qwen3_vl", "Qwen3VLTextRotaryEmbedding", [24, 20, 20], "interleave"),
+    ],
+)
+def test_positions_on_three_axes(torch, name, layer, sections, cache_mode):
+    module, heads = model(name), by_heads(torch)
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": sections}
+    config = SimpleNamespace(max_position_embeddings=50, head_dim=SIZE, rope_parameters=rope)
+    embedding = getattr(module, layer)(config)
+    tables = embedding(heads[0], torch.from_numpy(POSITIONS)[:, None])
+    want, _ = module.apply_rotary_pos_emb(*heads, *tables, unsqueeze_dim=2)
+    angles = F32(np.outer(np.arange(50), embedding.inv_freq))
+    table = np.hstack([np.cos(angles), np.sin(angles)])
+    options = {"mrope_section": sections, "cache_mode": cache_mode}
+    assert_close(ja.mrope(POSITIONS, QUERY, KEY, table, SIZE, **options)[0], want)
 
 
 def test_deepseek(torch):
