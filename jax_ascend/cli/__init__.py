@@ -26,7 +26,10 @@ from jax_ascend.core.errors import UserError
 UNUSABLE_INPUT = 2
 BUG = 70  # EX_SOFTWARE. Python's own status for a traceback is 1, which here is a verdict.
 _BROKEN_PIPE = 141
-_COMMANDS = ("demo", "run", "check", "golden", "compare", "evaluate", "check-model", "launch")
+_COMMANDS = (
+    *("demo", "run", "check", "golden", "compare"),
+    *("evaluate", "generate", "check-model", "launch"),
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -3,7 +3,8 @@
     python -m validation.suites.checkpoints FOLDER [NAME ...]
 
 The file has `tokens`, the `logits` that they should give and a `tolerance`, and may have inputs
-`x.<layer>` with their outputs `y.<layer>`. Errors are relative RMS. Exits with 1 on any miss.
+`x.<layer>` with their outputs `y.<layer>`. With an int8 cache, `c8_logits` are the ones to give.
+Errors are relative RMS. Exits with 1 on any miss.
 """
 
 import argparse
@@ -45,7 +46,9 @@ def run_sample(folder: Path) -> Outcome:
     with np.load(folder / "expected.npz") as expected:
         layers = [name.removeprefix("x.") for name in expected if name.startswith("x.")]
         return Outcome(
-            relative_error(model(expected["tokens"]), expected["logits"]),
+            relative_error(
+                model(expected["tokens"]), expected.get("c8_logits", expected["logits"])
+            ),
             float(expected["tolerance"]),
             {
                 name: relative_error(

@@ -77,13 +77,13 @@ def refuse_unreadable(plan: StoragePlan) -> None:
 
 
 def _summary(plan: StoragePlan, refused: Refused, soc: str, is_stored: bool) -> tuple[str, str]:
-    parts = (parts for _, key, parts in plan if key == refused.key)
+    parts = (parts for _, key, parts in plan if key == refused.step)
     scheme = next(
         (p.layout.scheme for own in parts for p in own if p.layout.scheme.quantises), None
     )
-    if refused.key is None or scheme is None or is_stored:
+    if scheme is None or is_stored:
         return f"{soc} cannot run {refused.layers[0]} of this model", "Choose another chip"
-    projection = plan.config.projections[refused.key]
+    projection = plan.config.projections[refused.step]
     name = projection.parts[0][0].format("*")
     return (
         f"{scheme.name} cannot quantise {name}, which has {projection.inputs} inputs",

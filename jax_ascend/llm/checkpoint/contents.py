@@ -23,6 +23,7 @@ FLOATS = ("bfloat16", "float16", "float32")
 _LEGACY_DESCRIPTION = "quant_model_description_*.json"
 USUAL_WEIGHTS, INDEX = "model.safetensors", ".index.json"
 _QUANTISED_WEIGHTS = "quant_model_weights.safetensors"
+_GENERATION_CONFIG, _END_TOKEN = "generation_config.json", "eos_token_id"
 
 
 class WeightFiles(NamedTuple):
@@ -120,6 +121,16 @@ class Checkpoint:
         tokenizer.no_truncation()
         tokenizer.no_padding()
         return tokenizer
+
+    def end_tokens(self) -> list[int]:
+        """The ids that end a generated text."""
+        has_own = self.files.has(_GENERATION_CONFIG)
+        settings = self.files.settings(_GENERATION_CONFIG) if has_own else self.settings
+        ids = settings.get(_END_TOKEN, self.settings.get(_END_TOKEN, []))
+        listed = Settings({_END_TOKEN: ids if isinstance(ids, list) else [ids]}, settings.file)
+        return [
+            each for each in listed.items(_END_TOKEN, int) if 0 <= each < self.config.vocabulary
+        ]
 
     @functools.cached_property
     def weight_files(self) -> WeightFiles:

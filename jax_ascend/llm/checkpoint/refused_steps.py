@@ -11,13 +11,17 @@ from jax import lax
 from jax_ascend.calling.call import shapes_only
 from jax_ascend.core.errors import UserError
 from jax_ascend.llm.checkpoint.storage_plan import Part, Parts, StoragePlan
-from jax_ascend.llm.model.attention import Heads, Positions
-from jax_ascend.llm.model.cache import Cache
-from jax_ascend.llm.model.config import EXPERT_MLP, ROUTER, Config, Projection, in_layer
+from jax_ascend.llm.model.attention.batch import Batch
+from jax_ascend.llm.model.attention.cache import Blocks
+from jax_ascend.llm.model.attention.routes import Weightless, empty_cache
+from jax_ascend.llm.model.config import EXPERT_MLP, ROUTER, Config, Pair, Projection, in_layer
 from jax_ascend.llm.model.decoder import Readings, State, Step, forward
-from jax_ascend.llm.model.layer import Layer, Norm, Pair
+from jax_ascend.llm.model.layer import Layer
+from jax_ascend.llm.model.norms import Norm
 from jax_ascend.llm.model.stacked_weights import Apart
 from jax_ascend.nn.routing import Routing
+
+ATTENTION = "self_attn"  # The step between a layer's first projection and its last.
 
 # How the projections of a layer's attention, or of its MLP, are stored.
 _Block = tuple[tuple[str, Parts], ...]
@@ -25,26 +29,32 @@ _Errors = dict[str, UserError]  # By step.
 
 
 class Refused(NamedTuple):
-    """A step that fails. `key` is its projection's, if it is one."""
+    """A step that fails: a projection's key, a norm's name, `ATTENTION` or "mlp"."""
 
-    key: str | None
+    step: str
     layers: list[str]
     error: UserError
 
 
 def refused_steps(plan: StoragePlan, soc: str, token_counts: tuple[int, ...]) -> list[Refused]:
-    """Each step is reported for the first count at which it fails. The schemes are settled."""
+    """Each step is reported for the first count at which it fails. The schemes are settled.
+
+    A count of 1 is a decoding step, and any other a prefill.
+    """
     decoder = _ShapeDecoder(plan, soc)
+
+    def one_pass(ids: jax.Array) -> None:
+        cache = empty_cache(plan.config, jnp.dtype(plan.dtype), soc, 1, len(ids))
+        forward(decoder, ids, ids, cache.holding(cache.blocks) if len(ids) == 1 else cache)
+
     with shapes_only(True):
         for count in token_counts:
-            ids = jax.ShapeDtypeStruct((count,), jnp.int32)
-            jax.eval_shape(functools.partial(forward, decoder), ids, ids)
+            jax.eval_shape(one_pass, jax.ShapeDtypeStruct((count,), jnp.int32))
     found = []
     for block, depths in decoder.depths.items():
         for step, error in decoder.errors[block].items():
-            key = step if step in plan.config.projections else None
             names = [name for depth in depths for name in _names(plan.config, depth, step)]
-            found.append(Refused(key, names, error))
+            found.append(Refused(step, names, error))
     return found
 
 
@@ -81,7 +91,7 @@ class _ShapeDecoder:
     """A model without values. Of the blocks that are stored alike, one stands for all."""
 
     def __init__(self, plan: StoragePlan, soc: str) -> None:
-        self.soc, self._plan = soc, plan
+        self.config, self.soc, self._plan = plan.config, soc, plan
         self.depths: dict[_Block, list[int]] = {}
         self._layers: list[tuple[_Block, _Block]] = []
         keys = plan.config.attention_projections()
@@ -114,8 +124,9 @@ class _ShapeLayer(Layer):
     def __init__(
         self, plan: StoragePlan, parts: Mapping[str, Parts], of_attention: _Errors, of_mlp: _Errors
     ) -> None:
-        self.config, self._dtype, self._parts = plan.config, plan.dtype, parts
+        self.config, self._parts = plan.config, parts
         self._errors, self._errors_of_mlp = of_attention, of_mlp
+        self._weightless = Weightless(plan.config, jnp.dtype(plan.dtype))
 
     def mlp_block(self, hidden: jax.Array, residual: jax.Array) -> Pair:
         self._errors = self._errors_of_mlp
@@ -128,7 +139,13 @@ class _ShapeLayer(Layer):
         return use(map(self._weights, EXPERT_MLP))
 
     def norm_weights(self, name: str) -> Norm:
-        return Norm(lax.empty((self.config.norms[name],), self._dtype), None)
+        return self._weightless.norm_weights(name)
+
+    def cache_vector(self, name: str) -> jax.Array:
+        return self._weightless.cache_vector(name)
+
+    def with_window(self, use: Callable[[int | None], jax.Array]) -> jax.Array:
+        return self._weightless.with_window(use)
 
     def router_bias(self) -> jax.Array | None:
         assert self.config.mixture is not None
@@ -136,10 +153,10 @@ class _ShapeLayer(Layer):
         return lax.empty((experts,), jnp.float32) if self.config.mixture.has_router_bias else None
 
     def attend(
-        self, heads: Heads, positions: Positions, cache: Cache | None
-    ) -> tuple[jax.Array, Cache | None]:
-        tokens, count, _ = heads.queries.shape
-        return lax.empty((tokens, count * heads.values.shape[2]), heads.queries.dtype), cache
+        self, qkv: jax.Array, batch: Batch, blocks: Blocks | None
+    ) -> tuple[jax.Array, Blocks | None]:
+        mixed = lax.empty((len(qkv), self.config.projections["output"].inputs), qkv.dtype)
+        return self._attempt(ATTENTION, (mixed, blocks), super().attend, qkv, batch, blocks)
 
     def norm(self, name: str, x: jax.Array, epsilon: float) -> jax.Array:
         return self._attempt(name, x, super().norm, name, x, epsilon)
@@ -150,9 +167,6 @@ class _ShapeLayer(Layer):
     def project(self, key: str, x: jax.Array) -> jax.Array:
         y = lax.empty((len(x), self.config.projections[key].outputs), x.dtype)
         return self._attempt(key, y, super().project, key, x)
-
-    def rotate(self, heads: jax.Array, positions: Positions) -> jax.Array:
-        return self._attempt("self_attn", heads, super().rotate, heads, positions)
 
     def activate(self, gate_up: jax.Array) -> jax.Array:
         return self._attempt("mlp", jnp.split(gate_up, 2, 1)[0], super().activate, gate_up)

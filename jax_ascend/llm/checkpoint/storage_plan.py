@@ -63,6 +63,7 @@ class StoragePlan:
         def layout_of(layer: int, key: str, name: str) -> Layout:
             return labels.layout_of(name) or (layouts.FLOAT if key == ROUTER else UNLABELLED)
 
+        config = config.with_int8_cache() if labels.has_int8_cache else config
         return cls._of(config, dtype, layout_of)
 
     @classmethod

@@ -54,6 +54,7 @@ class Inventory:
         for name, width in self._norms():
             self._claim(f"{name}.weight", Expected((width,)))
             self._claim(f"{name}.bias", Expected((width,)), is_required=False)
+        self._claim_cache_vectors()
         self._require_listed()
         self._sort_the_rest()
 
@@ -132,6 +133,17 @@ class Inventory:
         yield FINAL_NORM, self._config.width
         for layer in range(self._config.layers):
             yield from ((in_layer(layer, name), n) for name, n in self._config.norms.items())
+
+    def _claim_cache_vectors(self) -> None:
+        for vector, width in self._config.cache_vectors.items():
+            for name in (in_layer(layer, vector) for layer in range(self._config.layers)):
+                entry = self._unclaimed.pop(name, None)
+                if entry is None or entry.nbytes != width * entry.word.itemsize:
+                    self.problems.add(
+                        f"`kv_cache_type` is C8, but there is no {{name}} of {width} values.",
+                        "Quantise the KV cache again, or delete that key and any KV scales.",
+                        [name],
+                    )
 
     def _claim(self, name: str, expected: Expected, is_required: bool = True) -> None:
         entry = self._unclaimed.pop(name, None)

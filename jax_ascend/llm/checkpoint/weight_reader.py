@@ -58,6 +58,7 @@ def read_model(
         scheme,
         soc,
         reader.biases(),
+        {name: reader.per_layer(name, width) for name, width in config.cache_vectors.items()},
         origin=checkpoint.origin,
     )
 
@@ -88,7 +89,7 @@ class _Reader:
         """A layer that lacks the vector, which is then a bias, gets zeros."""
         names = [in_layer(layer, name) for layer in range(self.plan.config.layers)]
         zeros = np.zeros(width, jnp.dtype(self.plan.dtype))
-        vectors = (self.floats(n) if n in self.checkpoint.tensors else zeros for n in names)
+        vectors = (self.floats(n).ravel() if n in self.checkpoint.tensors else zeros for n in names)
         return stacked(vectors, (len(names),))
 
     def biases(self) -> dict[str, jax.Array]:

@@ -25,7 +25,7 @@ from jax_ascend.llm.problems import Problem, Problems, Unstartable
 from jax_ascend.nn.schemes import Scheme, find_scheme
 
 _NEVER_CHECKED = (
-    "the attention kernels, and the products of unquantised dense layers",
+    "the products of unquantised dense layers",
     "memory for the KV cache and the activations",
     "communication between cards, expert load balancing and graph compilation",
     "the tensors' values, and the tokenizer",

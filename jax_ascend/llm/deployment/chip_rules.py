@@ -3,10 +3,10 @@
 import dataclasses
 
 from jax_ascend.core.errors import AclnnError, CallError, UnimplementedError, UserError
-from jax_ascend.core.soc import Soc
+from jax_ascend.core.soc import FAMILIES, Soc
 from jax_ascend.llm.checkpoint import layouts
 from jax_ascend.llm.checkpoint.layouts import Layout
-from jax_ascend.llm.checkpoint.refused_steps import Refused, refused_steps
+from jax_ascend.llm.checkpoint.refused_steps import ATTENTION, Refused, refused_steps
 from jax_ascend.llm.checkpoint.served_labels import why_unserved
 from jax_ascend.llm.checkpoint.storage_plan import UNLABELLED, Part, Parts, StoragePlan
 from jax_ascend.llm.deployment import card_memory, servers
@@ -116,11 +116,13 @@ def _reason(error: UserError, chip: Soc) -> str:
 
 def _way_out(plan: StoragePlan, whole: Config, refused: Refused, split: Split, chip: Soc) -> str:
     """`plan` has the sizes on one card, and `whole` those before the split."""
-    parts = [part for _, key, own in plan if key == refused.key for part in own]
+    if refused.step == ATTENTION:
+        return _way_out_for_attention(plan, refused, chip)
+    parts = [part for _, key, own in plan if key == refused.step for part in own]
     quantised = [part for part in parts if part.layout.scheme.quantises]
     if not quantised:
         return "Choose another chip."
-    if refused.key in EXPERT_MLP and not split.expert_parallel and split.all_cards > 1:
+    if refused.step in EXPERT_MLP and not split.expert_parallel and split.all_cards > 1:
         with_whole_experts = dataclasses.replace(split, expert_parallel=True).on_card(whole)
         if _passes(dataclasses.replace(plan, config=with_whole_experts), refused, chip):
             return "Use --expert-parallel."
@@ -138,6 +140,15 @@ def _way_out(plan: StoragePlan, whole: Config, refused: Refused, split: Split, c
     return f"Use another label for these layers, or none{fewer_cards}."
 
 
+def _way_out_for_attention(plan: StoragePlan, refused: Refused, chip: Soc) -> str:
+    with_floats = dataclasses.replace(plan.config, has_int8_cache=False)
+    if _passes(dataclasses.replace(plan, config=with_floats), refused, chip):
+        return "Leave the cache unquantised: delete `kv_cache_type` and the KV scales."
+    if others := [name for name, other in FAMILIES.items() if _passes(plan, refused, other)]:
+        return f"Choose a chip that takes this attention: {', '.join(others)}."
+    return "No chip takes this attention, so use a model with the usual head sizes."
+
+
 def _passes(changed: StoragePlan, refused: Refused, chip: Soc) -> bool:
     """Whether a change to the model lets the step that was refused through."""
-    return all(own.key != refused.key for own in _refusals(changed, chip))
+    return all(own.step != refused.step for own in _refusals(changed, chip))

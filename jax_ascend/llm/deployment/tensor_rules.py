@@ -147,7 +147,7 @@ class StoredModel:
                 )
             elif not KV_SCALE.fullmatch(name):
                 report_spare(name, self._problems)
-            elif not self.labels.has_int8_cache:
+            else:
                 self._problems.add(
                     "Without `kv_cache_type`, a server has no place for KV scales such as {name}.",
                     'Add "kv_cache_type": "C8" to the description, or delete those tensors.',
@@ -193,16 +193,6 @@ class StoredModel:
                 "Store zeros there, in the shape of `weight_scale`.",
                 [f"{name}.weight_offset"],
             )
-        if self.labels.has_int8_cache and name.endswith((".k_proj", ".v_proj")):
-            width = self._config.kv_heads * self._config.head_width
-            for tensor in (f"{name}.kv_cache_scale", f"{name}.kv_cache_offset"):
-                entry = self.tensors.get(tensor)
-                if entry is None or entry.nbytes != width * entry.word.itemsize:
-                    self._problems.add(
-                        f"`kv_cache_type` is C8, but there is no {{name}} of {width} values.",
-                        "Quantise the KV cache again, or delete that key and any KV scales.",
-                        [tensor],
-                    )
 
     def _judge_scale_bias(self, down_layers: list[str]) -> None:
         for name in () if self._split.expert_parallel else down_layers:

@@ -2,14 +2,15 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jax_ascend.core.checks import Shape
-from jax_ascend.llm.model.attention import Heads, Positions
+from jax_ascend.llm.model.norms import Norm
 from jax_ascend.llm.model.rope import Scaling
 from jax_ascend.nn.routing import Router
 
@@ -20,6 +21,14 @@ SHARED_MLP = ("shared_gate_up", "shared_down")
 EXPERT_MLP = ("expert_gate_up", "expert_down")
 ROUTER = "router"
 ROUTER_BIAS = "mlp.gate.e_score_correction_bias"
+# The scale and the offset of an int8 cache, for its keys and for its values.
+KEYS_AND_VALUES = tuple(
+    (f"self_attn.{name}.kv_cache_scale", f"self_attn.{name}.kv_cache_offset")
+    for name in ("k_proj", "v_proj")
+)
+
+Pair = tuple[jax.Array, jax.Array]
+Rotation = Callable[[jax.Array, jax.Array], Pair]  # Gives queries and keys their positions.
 
 
 def in_layer(layer: int, name: str) -> str:
@@ -97,14 +106,34 @@ class Channels(NamedTuple):
     outputs: np.ndarray | None = None
 
 
+class Heads(NamedTuple):
+    """Attention's inputs, each `[tokens, heads, width]`, and the factor on the scores."""
+
+    queries: jax.Array
+    keys: jax.Array
+    values: jax.Array
+    scale: float
+
+
 class Steps(Protocol):
-    """What one decoder layer offers to an architecture's attention."""
+    """What one decoder layer offers to its attention."""
+
+    config: "Config"
 
     def norm(self, name: str, x: jax.Array, epsilon: float) -> jax.Array: ...
 
     def project(self, key: str, x: jax.Array) -> jax.Array: ...
 
-    def rotate(self, heads: jax.Array, positions: Positions) -> jax.Array: ...
+    def norm_weights(self, name: str) -> Norm: ...
+
+    def float_weight(self, key: str) -> jax.Array:
+        """A projection's float32 `[K, N]`."""
+
+    def cache_vector(self, name: str) -> jax.Array:
+        """One of `Config.cache_vectors`."""
+
+    def with_window(self, use: Callable[[int | None], jax.Array]) -> jax.Array:
+        """Calls `use` on the layer's sliding window, which operators need to be static."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -130,6 +159,7 @@ class Config:
     output_bias: bool = False
     mlp_bias: bool = False
     mixture: Mixture | None = None
+    has_int8_cache: bool = False
 
     @property
     def layers(self) -> int:
@@ -156,6 +186,15 @@ class Config:
         outer = dict.fromkeys(("input_layernorm", "post_attention_layernorm"), self.width)
         return outer | self.attention_norms()
 
+    @property
+    def cache_vectors(self) -> dict[str, int]:
+        """The names of the scales and offsets of a layer's int8 cache, with their widths."""
+        names = [name for pair in KEYS_AND_VALUES for name in pair] if self.has_int8_cache else []
+        return dict.fromkeys(names, self.kv_heads * self.head_width)
+
+    def with_int8_cache(self) -> Self:
+        return dataclasses.replace(self, has_int8_cache=True)
+
     def has_experts(self, layer: int) -> bool:
         return self.mixture is not None and layer in self.mixture.layers
 
@@ -166,6 +205,12 @@ class Config:
     def rope_frequencies(self) -> np.ndarray:
         frequencies = self.rope_theta ** -(np.arange(0, self.head_width, 2) / self.head_width)
         return self.rope_scaling(frequencies) if self.rope_scaling else frequencies
+
+    def rotations(self, positions: int) -> np.ndarray:
+        """For each position, the cosines and then the sines. Large angles need float64."""
+        angles = np.outer(np.arange(positions), self.rope_frequencies())
+        amplitude = self.rope_scaling.amplitude if self.rope_scaling else 1.0
+        return amplitude * np.hstack([np.cos(angles), np.sin(angles)])
 
     def attention_projections(self) -> dict[str, Projection]:
         """They begin with "qkv", which follows the layer's first norm, and end with "output"."""
@@ -194,15 +239,14 @@ class Config:
         """Those of one token's keys and values, as `attention_heads` gives them."""
         return (self.kv_heads, self.head_width), (self.kv_heads, self.head_width)
 
-    def attention_heads(self, layer: Steps, qkv: jax.Array, positions: Positions) -> Heads:
+    def attention_heads(self, layer: Steps, qkv: jax.Array, rotate: Rotation) -> Heads:
         """From the result of "qkv" to the inputs of attention."""
         parts = jnp.split(qkv, self.projections["qkv"].splits, axis=1)
         queries, keys, values = (part.reshape(len(qkv), -1, self.head_width) for part in parts)
         if self.qk_norm:
             queries = layer.norm("self_attn.q_norm", queries, self.epsilon)
             keys = layer.norm("self_attn.k_norm", keys, self.epsilon)
-        queries, keys = layer.rotate(queries, positions), layer.rotate(keys, positions)
-        return Heads(queries, keys, values, self.head_width**-0.5)
+        return Heads(*rotate(queries, keys), values, self.head_width**-0.5)
 
     def _output(self, inputs: int) -> Projection:
         return Projection(

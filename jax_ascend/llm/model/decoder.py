@@ -1,7 +1,7 @@
 """The decoder: a pytree of weights, and `forward`, the one pass through its layers."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import jax
@@ -11,14 +11,16 @@ from jax.typing import ArrayLike
 
 import jax_ascend as ja
 from jax_ascend.core.errors import UserValueError
-from jax_ascend.llm.model.attention import Positions
-from jax_ascend.llm.model.cache import Cache
-from jax_ascend.llm.model.config import FINAL_NORM, Config
-from jax_ascend.llm.model.layer import Layer, Norm, Pair
+from jax_ascend.llm.model.attention.batch import Batch
+from jax_ascend.llm.model.attention.cache import Blocks, PagedCache
+from jax_ascend.llm.model.attention.routes import route_for
+from jax_ascend.llm.model.config import FINAL_NORM, Config, Pair
+from jax_ascend.llm.model.layer import Layer
+from jax_ascend.llm.model.norms import Norm
 from jax_ascend.llm.model.scanned_layer import Probe, ScannedLayer
 from jax_ascend.llm.model.single_layers import single_layer
 from jax_ascend.llm.model.stacked_weights import Stack
-from jax_ascend.nn.methods.float_inputs import float_product
+from jax_ascend.nn.methods.float_inputs import stored_product
 from jax_ascend.nn.operands import ArrayOrWrapper
 from jax_ascend.nn.quantized import STATIC, stored_bytes
 from jax_ascend.nn.schemes import Scheme
@@ -56,6 +58,8 @@ class Model:
     soc: str = dataclasses.field(metadata=STATIC)
     # Those of the norms and routers that have one, by name, and stacked as their weights are.
     biases: dict[str, jax.Array] = dataclasses.field(default_factory=dict)
+    # Those that `config.cache_vectors` names, as `[layers, width]`.
+    cache_vectors: dict[str, jax.Array] = dataclasses.field(default_factory=dict)
     origin: Origin | None = dataclasses.field(default=None, metadata=STATIC, kw_only=True)
 
     @property
@@ -88,6 +92,34 @@ class Model:
             )
         return _logits(self.anonymous, ids)
 
+    def generate(
+        self,
+        ids: ArrayLike,
+        max_tokens: int,
+        *,
+        key: jax.Array | None = None,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        stop: Sequence[int] = (),
+    ) -> jax.Array:
+        """The int32 `[B, max_tokens]` tokens that follow prompts `[B, S]`, through a paged cache.
+
+        It takes the likeliest token each time, unless there is a `key` to sample with. From logits
+        that hold a NaN it takes -1.
+
+        Args:
+          key: a JAX random key. The next three need one.
+          temperature: divides the logits.
+          top_k: how many of the likeliest tokens to sample from.
+          top_p: how much of the probability those keep, from the top.
+          stop: the ids that end a sequence, which then repeats its last token.
+        """
+        from jax_ascend.llm.model import generation  # It imports this module.
+
+        sampling = generation.Sampling.checked(key, temperature, top_k, top_p)
+        return generation.generate(self.anonymous, ids, max_tokens, sampling, stop)
+
     def __repr__(self) -> str:
         return f"Model({self.config.layers} layers, {self.scheme.name} on {self.soc})"
 
@@ -96,19 +128,22 @@ class Model:
 def _logits(model: Model, tokens: jax.Array) -> jax.Array:
     def one_sequence(ids: jax.Array) -> jax.Array:
         positions = jnp.arange(len(ids), dtype=jnp.int32)
-        return float_product(forward(model, ids, positions).hidden, model.head)
+        return stored_product(forward(model, ids, positions).hidden, model.head)
 
     logits = lax.map(one_sequence, tokens.astype(jnp.int32).reshape(-1, tokens.shape[-1]))
     return logits.reshape(*tokens.shape, -1)
 
 
-State = tuple[Pair, Cache | None]  # What one layer hands to the next.
+State = tuple[Pair, Blocks | None]  # What one layer hands to the next.
 Step = Callable[[Layer, State], State]
 Readings = dict[str, jax.Array]
 
 
 class Decoder(Protocol):
     """Where `forward` gets its weights: from a `Model`, or from shapes alone."""
+
+    @property
+    def config(self) -> Config: ...
 
     @property
     def soc(self) -> str: ...
@@ -124,34 +159,34 @@ class Pass(NamedTuple):
     """The head's input, the cache with the new tokens, and a probe's readings by layer."""
 
     hidden: jax.Array
-    cache: Cache | None
+    cache: PagedCache | None
     readings: Readings
 
 
 def forward(
-    model: Model | Decoder, tokens: jax.Array, positions: jax.Array, cache: Cache | None = None
+    model: Model | Decoder, tokens: jax.Array, positions: jax.Array, cache: PagedCache | None = None
 ) -> Pass:
-    """Runs `[T]` tokens of one sequence, each of which sees those at or before its position.
+    """Runs `[T]` tokens of one sequence, or `[B, T]` of several. Each sees those before it.
 
-    Positions may be traced. They lie below the cache's capacity, or below T without a cache; one
-    outside that range gives NaN. The cache must hold every position before the first of these.
+    A cache that is not empty must hold every earlier position, and then T is 1. Positions may be
+    traced. They lie below the cache's capacity, or below T without one; any other gives NaN.
     """
     decoder = Scanned(model) if isinstance(model, Model) else model
-    limit = len(tokens) if cache is None else cache.capacity
-    is_inside = (positions >= 0) & (positions < limit)
-    # A negative position would count from the end of the cache, and overwrite what is there.
-    places = Positions(jnp.where(is_inside, positions, limit), limit)
+    config, embedded = decoder.config, decoder.embed(tokens.ravel())
+    route = route_for(config, embedded.dtype, decoder.soc)
+    batch = Batch.of(route, config, embedded.dtype, jnp.atleast_2d(positions), cache)
 
     def step(layer: Layer, state: State) -> State:
-        pair, cache = state
-        pair, cache = layer.attention_block(*pair, places, cache)
-        return layer.mlp_block(*pair), cache
+        pair, blocks = layer.attention_block(*state[0], batch, state[1])
+        return layer.mlp_block(*pair), blocks
 
-    embedded = decoder.embed(tokens)
     with ja.use_soc(decoder.soc):
-        (last, cache), readings = decoder.through_layers(step, ((embedded, embedded), cache))
+        first = (embedded, embedded), cache and cache.blocks
+        (last, blocks), readings = decoder.through_layers(step, first)
         hidden = decoder.final_norm(*last)
-    return Pass(jnp.where(is_inside[:, None], hidden, jnp.nan), cache, readings)
+    hidden = jnp.where((batch.positions == positions.ravel())[:, None], hidden, jnp.nan)
+    written = cache.holding(blocks) if cache and blocks else None
+    return Pass(hidden.reshape(*tokens.shape, -1), written, readings)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -160,6 +195,10 @@ class Scanned:
 
     model: Model
     probe: Probe | None = None
+
+    @property
+    def config(self) -> Config:
+        return self.model.config
 
     @property
     def soc(self) -> str:

@@ -2,42 +2,19 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 import jax_ascend as ja
-from jax_ascend.llm.model import attention
-from jax_ascend.llm.model.attention import Heads, Positions
-from jax_ascend.llm.model.cache import Cache
-from jax_ascend.llm.model.config import DENSE_MLP, ROUTER, SHARED_MLP, Config
+from jax_ascend.llm.model.attention.batch import Batch
+from jax_ascend.llm.model.attention.cache import Blocks
+from jax_ascend.llm.model.config import DENSE_MLP, ROUTER, SHARED_MLP, Config, Pair
+from jax_ascend.llm.model.norms import Norm, plus
 from jax_ascend.nn.experts import run_experts
-from jax_ascend.nn.operands import rounded
 from jax_ascend.nn.routing import Routing, route
-from jax_ascend.numerics import exact
 
 FIRST_NORM, SECOND_NORM = "input_layernorm", "post_attention_layernorm"
-
-Pair = tuple[jax.Array, jax.Array]
-
-
-class Norm(NamedTuple):
-    """An RMS norm. Smoothing may give it a bias, which is added after it."""
-
-    weight: jax.Array
-    bias: jax.Array | None
-
-    def __call__(self, x: jax.Array, epsilon: float) -> jax.Array:
-        return self._plus_bias(ja.rms_norm(x, self.weight, epsilon)[0])
-
-    def of_sum(self, x: jax.Array, residual: jax.Array, epsilon: float) -> Pair:
-        """The norm of `x + residual`, and that sum."""
-        normed, _, total = ja.add_rms_norm(x, residual, self.weight, epsilon)
-        return self._plus_bias(normed), total
-
-    def _plus_bias(self, x: jax.Array) -> jax.Array:
-        return x if self.bias is None else _add(x, jnp.broadcast_to(self.bias, x.shape))
 
 
 class Layer(abc.ABC):
@@ -60,22 +37,22 @@ class Layer(abc.ABC):
     def router_bias(self) -> jax.Array | None: ...
 
     @abc.abstractmethod
-    def attend(
-        self, heads: Heads, positions: Positions, cache: Cache | None
-    ) -> tuple[jax.Array, Cache | None]: ...
+    def cache_vector(self, name: str) -> jax.Array: ...
+
+    @abc.abstractmethod
+    def with_window(self, use: Callable[[int | None], jax.Array]) -> jax.Array: ...
 
     @abc.abstractmethod
     def mlp_block(self, hidden: jax.Array, residual: jax.Array) -> Pair:
         """`dense_block` or `expert_block`, whichever this layer has."""
 
     def attention_block(
-        self, hidden: jax.Array, residual: jax.Array, positions: Positions, cache: Cache | None
-    ) -> tuple[Pair, Cache | None]:
+        self, hidden: jax.Array, residual: jax.Array, batch: Batch, blocks: Blocks | None
+    ) -> tuple[Pair, Blocks | None]:
         """Like the other blocks, it gives the pair of its output and the next residual."""
         qkv, residual = self.norm_and_project(FIRST_NORM, "qkv", hidden, residual)
-        heads = self.config.attention_heads(self, qkv, positions)
-        mixed, cache = self.attend(heads, positions, cache)
-        return (self.project("output", mixed), residual), cache
+        mixed, blocks = self.attend(qkv, batch, blocks)
+        return (self.project("output", mixed), residual), blocks
 
     def dense_block(self, hidden: jax.Array, residual: jax.Array) -> Pair:
         gate_up, residual = self.norm_and_project(SECOND_NORM, DENSE_MLP[0], hidden, residual)
@@ -85,7 +62,7 @@ class Layer(abc.ABC):
         x, residual = self.add_norm(SECOND_NORM, hidden, residual)
         y = self.run_experts(x, self.route(x))
         if SHARED_MLP[0] in self.config.projections:
-            y = _add(y, self.project(SHARED_MLP[1], self.activate(self.project(SHARED_MLP[0], x))))
+            y = plus(y, self.project(SHARED_MLP[1], self.activate(self.project(SHARED_MLP[0], x))))
         return y, residual
 
     def norm(self, name: str, x: jax.Array, epsilon: float) -> jax.Array:
@@ -101,9 +78,15 @@ class Layer(abc.ABC):
         x, residual = self.add_norm(name, hidden, residual)
         return self.project(key, x), residual
 
-    def rotate(self, heads: jax.Array, positions: Positions) -> jax.Array:
-        amplitude = self.config.rope_scaling.amplitude if self.config.rope_scaling else 1.0
-        return attention.rotate(heads, positions, self.config.rope_frequencies(), amplitude)
+    def float_weight(self, key: str) -> jax.Array:
+        inputs = self.config.projections[key].inputs
+        return self.with_weights(key, lambda weights: weights.dequantize()[:inputs])
+
+    def attend(
+        self, qkv: jax.Array, batch: Batch, blocks: Blocks | None
+    ) -> tuple[jax.Array, Blocks | None]:
+        heads, blocks = batch.route(self, qkv, batch, blocks)
+        return heads.reshape(len(qkv), -1), blocks
 
     def activate(self, gate_up: jax.Array) -> jax.Array:
         return ja.swiglu(gate_up)
@@ -115,7 +98,3 @@ class Layer(abc.ABC):
 
     def run_experts(self, x: jax.Array, routing: Routing) -> jax.Array:
         return self.with_experts(lambda halves: run_experts(x, routing, *halves))
-
-
-def _add(left: jax.Array, right: jax.Array) -> jax.Array:
-    return rounded(exact.widen(left) + exact.widen(right), left.dtype)

@@ -3,6 +3,7 @@
 CARDS = 4096  # For tensor parallelism, and again for data parallelism.
 CARD_GIGABYTES = 10**6
 EXPERTS_IN_ALL_LAYERS = 2**18
+CACHED_TOKENS = 2**21  # In all sequences. With the most layers, a slot then still fits 32 bits.
 _ANY_OTHER_SIZE = 2**31 - 1
 _BY_KEY = {
     key: most

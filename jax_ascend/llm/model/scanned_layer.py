@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jax_ascend.llm.model import attention
-from jax_ascend.llm.model.attention import Heads, Positions
-from jax_ascend.llm.model.cache import Cache
-from jax_ascend.llm.model.config import EXPERT_MLP, ROUTER_BIAS
+from jax_ascend.llm.model.attention.batch import Batch
+from jax_ascend.llm.model.attention.cache import Blocks
+from jax_ascend.llm.model.config import EXPERT_MLP, ROUTER_BIAS, Pair
 from jax_ascend.llm.model.indexing import take
-from jax_ascend.llm.model.layer import FIRST_NORM, Layer, Norm, Pair
+from jax_ascend.llm.model.layer import FIRST_NORM, Layer
+from jax_ascend.llm.model.norms import Norm
 from jax_ascend.llm.model.stacked_weights import Apart, slot_of
 from jax_ascend.nn.routing import Routing
 
@@ -60,14 +60,18 @@ class ScannedLayer(Layer):
         biases = self._model.biases.get(ROUTER_BIAS)
         return None if biases is None else biases[slot_of(self._index, self._has_experts())]
 
+    def cache_vector(self, name: str) -> jax.Array:
+        return take(self._model.cache_vectors[name], self._index)
+
+    def with_window(self, use: Callable[[int | None], jax.Array]) -> jax.Array:
+        windows = list(dict.fromkeys(self.config.spans))
+        choice = jnp.int32([windows.index(window) for window in self.config.spans])[self._index]
+        return lax.switch(choice, [functools.partial(use, window) for window in windows])
+
     def attend(
-        self, heads: Heads, positions: Positions, cache: Cache | None
-    ) -> tuple[jax.Array, Cache | None]:
-        ids, limit = positions
-        spans = jnp.array([min(span or limit, limit) for span in self.config.spans], jnp.int32)
-        if cache is None:
-            return attention.attend(heads, ids, ids, spans[self._index]), None
-        return cache.attend(self._index, heads, ids, spans[self._index])
+        self, qkv: jax.Array, batch: Batch, blocks: Blocks | None
+    ) -> tuple[jax.Array, Blocks | None]:
+        return super().attend(qkv, batch.in_layer(self._index), blocks)
 
     def mlp_block(self, hidden: jax.Array, residual: jax.Array) -> Pair:
         def run(block: Callable[..., Pair]) -> tuple[Pair, dict[str, jax.Array]]:

@@ -9,6 +9,8 @@ from jax import lax
 import jax_ascend as ja
 from jax_ascend.core.dtypes import E2M1
 from jax_ascend.core.errors import UserValueError
+from jax_ascend.kernels.matmul.dots import Codes, dot
+from jax_ascend.kernels.matmul.storage import Storage
 from jax_ascend.nn.methods.base import Weights, check_whole_words, fp4_padding, held_in_bytes
 from jax_ascend.nn.operands import padded, rounded
 from jax_ascend.nn.quantized import MX_BLOCK
@@ -19,6 +21,12 @@ from jax_ascend.numerics import exact
 def float_product(x: jax.Array, weight: jax.Array) -> jax.Array:
     """`x @ weight.T` in float32, where products of 16-bit floats are exact and CPUs are fast."""
     return jnp.einsum("mk,nk->mn", exact.widen(x), exact.widen(weight), precision="highest")
+
+
+def stored_product(x: jax.Array, weight: jax.Array) -> jax.Array:
+    """`float_product` of one dtype, with no gradient. For few rows it never widens the weight."""
+    storage = Storage(weight.dtype.name, is_transposed=True)
+    return dot(exact.widen(x), Codes(storage, weight, None))
 
 
 class Unquantized(Weights[jax.Array]):
@@ -49,7 +57,7 @@ class Unquantized(Weights[jax.Array]):
         return exact.widen(self.weight).mT
 
     def matmul(self, inputs: jax.Array, bias: jax.Array | None) -> jax.Array:
-        return float_product(inputs, self.weight)
+        return stored_product(inputs, self.weight)
 
     def product(self, inputs: jax.Array) -> jax.Array:
         return self.plus_bias(self.matmul(inputs, None))

@@ -1,6 +1,7 @@
 """DeepSeek-V3: latent attention, shared experts, and routed experts chosen in groups."""
 
 import dataclasses
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +9,15 @@ import numpy as np
 
 from jax_ascend.core.checks import Shape
 from jax_ascend.llm.model.architectures import common
-from jax_ascend.llm.model.attention import Heads, Positions
-from jax_ascend.llm.model.config import Channels, Config, Mixture, Projection, Steps
+from jax_ascend.llm.model.config import (
+    Channels,
+    Config,
+    Heads,
+    Mixture,
+    Projection,
+    Rotation,
+    Steps,
+)
 from jax_ascend.llm.model.settings import Settings
 from jax_ascend.nn.routing import Router
 
@@ -26,8 +34,8 @@ SERVER = common.ServerTraits(
     )
 )
 
-_QUERY_NORM, _KV_NORM = "self_attn.q_a_layernorm", "self_attn.kv_a_layernorm"
-_LATENT_EPSILON = 1e-6  # transformers does not pass `rms_norm_eps` to those two norms.
+_QUERY_NORM, KV_NORM = "self_attn.q_a_layernorm", "self_attn.kv_a_layernorm"
+LATENT_EPSILON = 1e-6  # transformers does not pass `rms_norm_eps` to those two norms.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -67,9 +75,7 @@ class LatentConfig(Config):
         }
 
     def attention_norms(self) -> dict[str, int]:
-        return ({_QUERY_NORM: self.query_rank} if self.query_rank else {}) | {
-            _KV_NORM: self.kv_rank
-        }
+        return ({_QUERY_NORM: self.query_rank} if self.query_rank else {}) | {KV_NORM: self.kv_rank}
 
     def attention_pairs(self) -> list[tuple[Channels, Channels]]:
         expanded = np.arange(self.projections["kv_up"].outputs).reshape(self.heads, -1)
@@ -79,27 +85,50 @@ class LatentConfig(Config):
     def key_value_shapes(self) -> tuple[Shape, Shape]:
         return (self.heads, self.plain_width + self.head_width), (self.heads, self.value_width)
 
-    def attention_heads(self, layer: Steps, qkv: jax.Array, positions: Positions) -> Heads:
-        def in_heads(x: jax.Array) -> list[jax.Array]:
-            return jnp.split(x.reshape(len(x), self.heads, -1), [self.plain_width], axis=2)
+    def with_int8_cache(self) -> Self:
+        """That is a cache of expanded keys and values, which a server never makes of these."""
+        return self
 
-        def positioned(plain: jax.Array, rotary: jax.Array) -> jax.Array:
-            if self.interleaved:  # The scores do not change if queries and keys reorder alike.
-                rotary = jnp.concatenate([rotary[..., 0::2], rotary[..., 1::2]], axis=2)
-            rotated = layer.rotate(rotary, positions)
-            rotated = jnp.broadcast_to(rotated, (*plain.shape[:2], self.head_width))
-            return jnp.concatenate([plain, rotated], axis=2)
+    @property
+    def score_scale(self) -> float:
+        factor = self.rope_scaling.latent_score_factor if self.rope_scaling else 1
+        return factor * (self.plain_width + self.head_width) ** -0.5
 
+    def attention_heads(self, layer: Steps, qkv: jax.Array, rotate: Rotation) -> Heads:
+        plain, rotary, latent, rotary_key = self.latent_parts(layer, qkv)
+        keys, values = self.expanded(layer, layer.norm(KV_NORM, latent, LATENT_EPSILON))
+        rotary, rotary_key = rotate(self._in_halves(rotary), self._in_halves(rotary_key[:, None]))
+        keys = jnp.concatenate([keys, jnp.broadcast_to(rotary_key, rotary.shape)], 2)
+        return Heads(jnp.concatenate([plain, rotary], 2), keys, values, self.score_scale)
+
+    def latent_parts(self, layer: Steps, qkv: jax.Array) -> list[jax.Array]:
+        """The two parts of the queries' heads, the low-rank vector, and the key's rotated part."""
         (start,) = self.projections["qkv"].splits
-        queries, latent, rotary_key = jnp.split(qkv, [start, start + self.kv_rank], axis=1)
+        queries, *others = jnp.split(qkv, [start, start + self.kv_rank], axis=1)
         if self.query_rank:
-            queries = layer.project("query_up", layer.norm(_QUERY_NORM, queries, _LATENT_EPSILON))
-        latent = layer.norm(_KV_NORM, latent, _LATENT_EPSILON)
-        plain_keys, values = in_heads(layer.project("kv_up", latent))
-        scale = (self.plain_width + self.head_width) ** -0.5
-        scale *= self.rope_scaling.latent_score_factor if self.rope_scaling else 1
-        keys = positioned(plain_keys, rotary_key[:, None])
-        return Heads(positioned(*in_heads(queries)), keys, values, scale)
+            queries = layer.project("query_up", layer.norm(_QUERY_NORM, queries, LATENT_EPSILON))
+        return [*self.by_head(queries), *others]
+
+    def expanded(self, layer: Steps, latent: jax.Array) -> list[jax.Array]:
+        """The heads of the keys' plain part, and of the values."""
+        return self.by_head(layer.project("kv_up", latent))
+
+    def by_head(self, rows: jax.Array) -> list[jax.Array]:
+        """The first `plain_width` elements of each head, and the rest."""
+        return jnp.split(rows.reshape(len(rows), self.heads, -1), [self.plain_width], axis=2)
+
+    def in_pairs(self, rotary: jax.Array) -> jax.Array:
+        """With the two elements that rotate together as neighbours."""
+        return rotary if self.interleaved else _regrouped(rotary, 2)
+
+    def _in_halves(self, rotary: jax.Array) -> jax.Array:
+        """The scores do not change if queries and keys are reordered alike."""
+        return _regrouped(rotary, self.head_width // 2) if self.interleaved else rotary
+
+
+def _regrouped(x: jax.Array, runs: int) -> jax.Array:
+    """Cuts the last axis into runs, and takes the first element of each, then the second."""
+    return x.reshape(*x.shape[:-1], runs, -1).mT.reshape(x.shape)
 
 
 def read(settings: Settings) -> Config:
