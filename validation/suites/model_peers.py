@@ -2,7 +2,8 @@
 
     python -m validation.suites.model_peers [MODEL] [--text FILE] [--max-tokens N]
 
-Needs the `peers` extra. Exits with 1 when a perplexity is further from its peer's than its bound.
+Needs the `peers` extra. Exits with 1 when a perplexity is further from its peer's than its bound, or
+when `generate` passes over a token that transformers finds clearly the likeliest.
 """
 
 import argparse
@@ -19,6 +20,8 @@ from torchao.prototype.mx_formats.mx_tensor import MXTensor
 from jax_ascend import llm
 
 WINDOW = 512
+PROMPTS, PROMPT_TOKENS, NEW_TOKENS = 4, 112, 32  # Decoding crosses into a second block.
+CLEAR_LEAD = 0.5  # In logits. bfloat16 alone moves one by up to half of that.
 
 FakeQuantiser = Callable[[torch.Tensor], torch.Tensor]
 
@@ -64,6 +67,21 @@ def peer_perplexity(name: str, ids: torch.Tensor, fake: FakeQuantiser | None) ->
     return math.exp(sum(loss * n for loss, n in zip(losses, counts, strict=True)) / sum(counts))
 
 
+def generates_alike(name: str, ids: torch.Tensor) -> bool:
+    """Each greedy token is judged by transformers in float32, after the same earlier tokens."""
+    prompts = ids.unfold(0, min(PROMPT_TOKENS, len(ids)), PROMPT_TOKENS)[:PROMPTS]
+    ours = torch.tensor(llm.load_model(name).generate(prompts.numpy(), NEW_TOKENS).tolist())
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    with torch.no_grad():
+        logits = model(torch.cat([prompts, ours], 1)).logits[:, -NEW_TOKENS - 1 : -1]
+    shortfall = logits.amax(-1) - logits.gather(-1, ours[..., None])[..., 0]
+    print(
+        f"{(shortfall == 0).sum()} of {ours.numel()} greedy tokens are transformers'. "
+        f"Its choice leads ours by at most {shortfall.max():.3f}, where {CLEAR_LEAD} is allowed."
+    )
+    return bool(shortfall.max() <= CLEAR_LEAD)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     sample = importlib.resources.files(llm).joinpath("evaluation", "sample.txt")
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -90,7 +108,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         verdict = "" if abs(difference) <= bound else "  MISSED"
         missed |= bool(verdict)
         print(f"{scheme:8}{ours:12.3f}{peer:12.3f}{difference:+12.2%}{bound:8.0%}{verdict}")
-    return int(missed)
+    return int(not generates_alike(arguments.model, ids) or missed)
 
 
 if __name__ == "__main__":

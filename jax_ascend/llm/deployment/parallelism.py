@@ -44,11 +44,13 @@ class Split:
             mixture = dataclasses.replace(mixture, on_card=held)
         elif mixture:
             mixture = dataclasses.replace(mixture, width=_share(mixture.width, self.all_cards))
+        heads = self._share(config.heads)
+        kv_heads = 1 if self.cards % config.kv_heads == 0 else self._share(config.kv_heads)
         return dataclasses.replace(
             config,
             vocabulary=self._share(_padded_vocabulary(config)),
-            heads=self._share(config.heads),
-            kv_heads=1 if self.cards % config.kv_heads == 0 else self._share(config.kv_heads),
+            heads=config.heads if heads % kv_heads else heads,
+            kv_heads=kv_heads,
             mlp_width=self._share(config.mlp_width),
             mixture=mixture
             and dataclasses.replace(mixture, shared_width=self._share(mixture.shared_width)),

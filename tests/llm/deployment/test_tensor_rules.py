@@ -32,7 +32,7 @@ KV_SCALES = {
 DEEPSEEK = SMALL | {
     "model_type": "deepseek_v3",
     "q_lora_rank": 32,
-    "kv_lora_rank": 32,
+    "kv_lora_rank": 512,
     "first_k_dense_replace": 1,
     "n_routed_experts": 8,
     "n_group": 2,
