@@ -2,8 +2,8 @@
 
     python -m validation.suites.model_peers [MODEL] [--text FILE] [--max-tokens N]
 
-Needs the `peers` extra. Exits with 1 when a perplexity is further from its peer's than its bound, or
-when `generate` passes over a token that transformers finds clearly the likeliest.
+Needs the `peers` extra. Exits with 1 when a perplexity is further from its peer's than its bound,
+or when `generate` passes over a token that transformers finds clearly the likeliest.
 """
 
 import argparse

@@ -15,6 +15,7 @@ from jax_ascend.llm.model.attention.batch import Batch
 from jax_ascend.llm.model.attention.cache import Blocks, PagedCache
 from jax_ascend.llm.model.attention.routes import route_for
 from jax_ascend.llm.model.config import FINAL_NORM, Config, Pair
+from jax_ascend.llm.model.indexing import take
 from jax_ascend.llm.model.layer import Layer
 from jax_ascend.llm.model.norms import Norm
 from jax_ascend.llm.model.scanned_layer import Probe, ScannedLayer
@@ -207,7 +208,7 @@ class Scanned:
     def embed(self, tokens: jax.Array) -> jax.Array:
         """An id outside the vocabulary gives NaN rather than another token's logits."""
         is_known = (tokens >= 0) & (tokens < self.model.config.vocabulary)
-        return jnp.where(is_known[:, None], self.model.embedding[tokens], jnp.nan)
+        return jnp.where(is_known[:, None], take(self.model.embedding, tokens), jnp.nan)
 
     def through_layers(self, step: Step, state: State) -> tuple[State, Readings]:
         def one_layer(state: State, index: jax.Array) -> tuple[State, Readings]:
