@@ -117,7 +117,7 @@ ROUTES = {
 }
 
 
-@pytest.mark.parametrize("name", [case(n, id=n, slow=i > 3) for i, n in enumerate(ROUTES)])
+@pytest.mark.parametrize("name", [case(n, id=n, slow=i > 2) for i, n in enumerate(ROUTES)])
 def test_single_steps_give_the_logits_of_one_pass_in_float32(name, tmp_path):
     changes, scheme, soc, calls = ROUTES[name]
     model = llm.load_model(write_model(tmp_path, **changes), scheme, soc=soc)
