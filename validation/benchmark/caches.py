@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -24,13 +24,13 @@ _BLOCK_BYTES = 2 * _BLOCK * _HEADS * _HEAD
 class _Write(NamedTuple):
     op: str
     tensors: dict[str, Any]  # Those that it only reads.
-    caches: dict[str, tuple[int, ...]]  # The shape of one block of each.
+    caches: Mapping[str, tuple[int, ...]]  # The shape of one block of each.
     options: dict[str, Any]
     is_labelled: bool = False
 
 
 def _writes() -> dict[str, _Write]:
-    slots, tokens = np.int32([5, 130, 131, 300]), data(_TOKENS, _HEADS, _HEAD)
+    slots, tokens = np.array([5, 130, 131, 300], np.int32), data(_TOKENS, _HEADS, _HEAD)
     pair, angles = {"key": tokens, "value": tokens}, data(_TOKENS, 1, 1, 64)
     rows, tiles = (
         dict.fromkeys(("key_cache", "value_cache"), block)

@@ -49,11 +49,11 @@ def _contract(soc: Soc, args: Arguments) -> Recipe:
         return results
 
     results = {}
-    for target, steps in zip(targets, ([CACHED_NORM_SUM], []), strict=True):
+    for target, free in zip(targets, ([CACHED_NORM_SUM], []), strict=True):
         cache, shape = target.cache, (*kv.shape[:3], target.pages.head_size)
         described = Result.codes if target.scale else Result.values
-        results[cache.name] = described(cache.shape, cache.dtype).behind(*steps)
-        results[target.name] = Result.values(shape, kv.dtype).behind(*steps).defined_if(has_outputs)
+        results[cache.name] = described(cache.shape, cache.dtype).behind(*free)
+        results[target.name] = Result.values(shape, kv.dtype).behind(*free).defined_if(has_outputs)
     slots = domains.slots_among(
         pages.slots if is_paged else pages.block_size,
         may_overrun=chip.skips_slots_past_the_end,

@@ -52,7 +52,8 @@ def _sectioned(sections: Any, tokens: int = 4, **changes: Any) -> Arguments:
 
 
 def _mrope_samples(rows: int, width: int) -> list[Sample]:
-    partial = _call("float16", 32, 192, 96, rows) | {"head_size": 96, "rotary_mode": "interleave"}
+    partial = _call("float16", 32, 192, 96, rows)
+    partial.update(head_size=96, rotary_mode="interleave")
     alternating = _sectioned([24, 20, 20], rows, cache_mode="interleave", soc=A2)
     return [
         Sample(**_call("bfloat16", 64, 4 * width, 64, rows)),
@@ -119,7 +120,7 @@ def _random_embedding(draw: Draw) -> Arguments:
     dtype, size, batch = draw.choice(HALVES), draw.choice([16, 32, 24, 6]), draw.choice([1, 2])
     key_heads = draw.choice([2, 1])
     heads = {"query": key_heads * draw.choice([2, 1]), "key": key_heads}
-    call = _embedding(size, *(n * size for n in heads.values()), 3 * batch, dtype=dtype)
+    call = _embedding(size, heads["query"] * size, key_heads * size, 3 * batch, dtype=dtype)
     if draw.one_in(3):
         call |= {name: tensor(dtype, batch, 3, count, size) for name, count in heads.items()}
         call["positions"] = _positions(batch, 3).astype(np.int32)
@@ -133,6 +134,7 @@ def _one_head(size: Pair, **changes: Any) -> Arguments:
 
 
 _A2_OR_950 = Pair(A2, ASCEND950)
+_WIDE = Pair(4096, 8 * 4098)  # Whole heads, and a multiple of 16.
 _EMBEDDING_LIMITS = [
     Limit("torch", "int32 or int64", **_embedding(positions=tensor(Pair("int32", "uint32"), 4))),
     Limit(
@@ -153,7 +155,7 @@ _EMBEDDING_LIMITS = [
     Limit("atb", "has 3 tokens", **_embedding() | {"key": f16(Pair(4, 3), 64)}),
     Limit("atb", "multiple of 2", **_one_head(Pair(2, 3))),
     Limit("atb", "from 16 to", **_embedding(Pair(16, 14), 112, 112), soc=A2),
-    Limit("atb", "to 4096", **_embedding(Pair(4096, 4098), *[Pair(4096, 32784)] * 2), soc=A2),
+    Limit("atb", "to 4096", **_embedding(Pair(4096, 4098), _WIDE, _WIDE), soc=A2),
     Limit("atb", "to 1024", **_one_head(Pair(1024, 1026))),
     Limit("atb", "16 on this chip", **_embedding(24, 48, Pair(48, 24)), soc=ASCEND310P),
     Limit("atb", "as wide as the table", **_embedding(64, 192, Pair(64, 96))),

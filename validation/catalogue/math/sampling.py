@@ -20,18 +20,18 @@ from validation.catalogue.notation import (
 )
 
 
-def _call(dtype: str, rows: int, width: int) -> Arguments:
+def _call(dtype: str, rows: int, width: int, **changes: None) -> Arguments:
     logits = tensor(dtype, rows, width)
     p = np.resize([0.9, 0.53, 0.99, 1, 0, 0.31, 0.77], rows).astype(logits.dtype)
     k = np.resize([40, 0, width, 7, width + 1, 1, -3, 20], rows).astype(np.int32)
-    return {"logits": logits, "p": p, "k": k}
+    return {"logits": logits, "p": p, "k": k} | changes
 
 
 def _samples(rows: int, width: int) -> list[Sample]:
     return [
         Sample(**_call("float32", rows, width)),
-        Sample("p alone", **_call("bfloat16", rows, width) | {"k": None}, soc=A2, slow=True),
-        Sample("k alone", **_call("float16", rows, width) | {"p": None}, slow=True),
+        Sample("p alone", **_call("bfloat16", rows, width, k=None), soc=A2, slow=True),
+        Sample("k alone", **_call("float16", rows, width, p=None), slow=True),
     ]
 
 

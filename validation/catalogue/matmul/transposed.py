@@ -40,11 +40,11 @@ def _samples(rows: int, width: int) -> list[Sample]:
 
 
 def _random(draw: Draw) -> Arguments:
-    sizes = [draw.choice(each) for each in ([4, 1, 6], [3, 1, 20], [32, 1, 50], [16, 1, 7])]
+    b, m, k, n = map(draw.choice, ([4, 1, 6], [3, 1, 20], [32, 1, 50], [16, 1, 7]))
     options = draw.some(
         perm_x1=[_ROWS_FIRST], perm_x2=[_TRANSPOSED], perm_y=[_ROWS_FIRST], batch_split_factor=[2]
     )
-    return _call(*sizes, draw.choice(FLOATS), **options)
+    return _call(b, m, k, n, draw.choice(FLOATS), **options)
 
 
 _EDGE, _950_OR_A2 = Pair(65535, 65536), Pair(ASCEND950, A2)
