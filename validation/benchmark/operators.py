@@ -41,11 +41,12 @@ def _jobs_of_positions(shape: tuple[int, int]) -> dict[str, Job]:
     }
 
 
-def _latent_and_rope(kv: jax.Array, *others: jax.Array) -> Any:
+def _latent_and_rope(kv: jax.Array, gamma: jax.Array, cos: jax.Array, sin: jax.Array) -> Any:
     """The arithmetic alone, since no token has a slot. The section on caches times the writes."""
-    caches = (jnp.zeros((1, 16, 1, size), kv.dtype) for size in (64, 512))
+    ropes, latents = (jnp.zeros((1, 16, 1, size), kv.dtype) for size in (64, 512))
     options: dict[str, Any] = {"cache_mode": "PA", "is_output_kv": True, "epsilon": 1e-6}
-    return ja.kv_rmsnorm_rope_cache(kv, *others, jnp.full(len(kv), -1), *caches, **options)[:1:-1]
+    index = jnp.full(len(kv), -1)
+    return ja.kv_rmsnorm_rope_cache(kv, gamma, cos, sin, index, ropes, latents, **options)[:1:-1]
 
 
 def _jobs(shape: tuple[int, int]) -> dict[str, Job]:
@@ -56,7 +57,7 @@ def _jobs(shape: tuple[int, int]) -> dict[str, Job]:
     other, (codes, mxscale), angles = data(*shape, seed=1), mxfp8(x), data(1, rows, 1, _HEAD)
     return {
         "dynamic_quant_asymmetric": (ja.dynamic_quant_asymmetric, x),
-        "quantize": (lambda *arrays: [ja.quantize(*arrays, "int8")], x, scales / 32, zero_points),
+        "quantize": (lambda x, s, z: [ja.quantize(x, s, z, "int8")], x, scales / 32, zero_points),
         "anti_mx_quant": (lambda *arrays: [ja.anti_mx_quant(*arrays)], codes, mxscale),
         "rms_norm": (ja.rms_norm, x, gamma),
         "gemma_rms_norm": (ja.gemma_rms_norm, x, gamma),
@@ -74,7 +75,7 @@ def _jobs(shape: tuple[int, int]) -> dict[str, Job]:
         **_jobs_of_positions(shape),
         "fast_gelu": (lambda x: [ja.fast_gelu(x)], x),
         "exp": (lambda x: [ja.exp(x)], x),
-        "addcdiv": (lambda *arrays: [ja.addcdiv(*arrays, 0.5)], x, other, data(*shape, seed=2)),
+        "addcdiv": (lambda x, a, b: [ja.addcdiv(x, a, b, 0.5)], x, other, data(*shape, seed=2)),
         "dynamic_block_quant": (functools.partial(ja.dynamic_block_quant, dst_type="e4m3"), x),
         "dequant_swiglu_quant": (_dequant_swiglu_quant, product, *factors),
         "swiglu_mx_quant": (functools.partial(ja.swiglu_mx_quant, dst_type="e4m3"), x),
