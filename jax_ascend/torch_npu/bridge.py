@@ -3,6 +3,7 @@
 They cross as NumPy arrays, which the operators never narrow from 64 bits as JAX would.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,7 @@ from jax_ascend.core.dtypes import DTYPES, dtype_name
 from jax_ascend.core.storage_formats import TILED_FORMATS, Tiles, can_tile, storage_shape
 from jax_ascend.core.tensor import Tensor
 from jax_ascend.core.views import View
-from jax_ascend.torch_npu import chip, dry_run, forking, memory
+from jax_ascend.torch_npu import backend, chip, dry_run, forking, memory
 from jax_ascend.torch_npu.memory import host_of, label_of, map_tensors, tensors_in
 from jax_ascend.torch_npu.patching import patch
 
@@ -154,11 +155,9 @@ def _returned(
 
 def to_operand(tensor: torch.Tensor) -> np.ndarray | Tensor:
     """The tensor's memory, shared. A strided view stays one, since some checks read strides."""
-    host = host_of(tensor).detach().resolve_conj().resolve_neg()
-    view = view_of(host)
-    span = host.as_strided([_span(view)], [1])
-    # Not `.numpy()`, after which torch would never resize this storage.
-    return _viewed(np.from_dlpack(span.view(torch.uint8)).view(_word(host.dtype)), view, host.dtype)
+    if tensor.is_conj() or tensor.is_neg():
+        tensor = host_of(tensor).detach().resolve_conj().resolve_neg()
+    return _viewed(tensor, memory.as_array)
 
 
 def _with_label(tensor: torch.Tensor) -> np.ndarray | Tensor:
@@ -171,10 +170,9 @@ def _with_label(tensor: torch.Tensor) -> np.ndarray | Tensor:
 
 
 def _described(tensor: torch.Tensor) -> jax.ShapeDtypeStruct | Tensor:
-    view, word = view_of(tensor), _word(tensor.dtype)
     if not _is_tiled(tensor):
-        return _viewed(jax.ShapeDtypeStruct((_span(view),), word), view, tensor.dtype)
-    format = label_of(tensor).format
+        return _viewed(tensor, lambda _, shape, word: jax.ShapeDtypeStruct(shape, word))
+    view, format = view_of(tensor), label_of(tensor).format
     is_transposed = format == "FRACTAL_NZ" and view.strides[-2] < view.strides[-1]
     if is_transposed:
         return describe_storage(view.swapped.shape, tensor.dtype, format).mT
@@ -197,23 +195,21 @@ def view_of(tensor: torch.Tensor) -> View:
     return View(tuple(map(int, tensor.shape)), tuple(map(int, tensor.stride())), 0)
 
 
-def _span(view: View) -> int:
-    return 0 if 0 in view.shape else view.reach[1] + 1
-
-
-def _viewed(words: Any, view: View, dtype: torch.dtype) -> Any:
-    """A plain array where one says all there is to say."""
-    logical = dtype if _is_fp4(dtype) else None
-    if view.is_contiguous and logical is None:
-        return Tensor(words, shape=view.shape).storage
-    return Tensor(words, shape=view.shape, strides=view.strides, dtype=logical)
+def _viewed(tensor: torch.Tensor, words: Callable[[torch.Tensor, Shape, np.dtype], Any]) -> Any:
+    """A plain array where one says all there is to say. `words` makes the array under a view."""
+    word, logical = _word(tensor.dtype), tensor.dtype if _is_fp4(tensor.dtype) else None
+    if tensor.is_contiguous() and logical is None:
+        return words(tensor, tuple(map(int, tensor.shape)), word)
+    view = view_of(tensor)
+    span = words(tensor, (0 if 0 in view.shape else view.reach[1] + 1,), word)
+    return Tensor(span, shape=view.shape, strides=view.strides, dtype=logical)
 
 
 def to_device(result: jax.Array | np.ndarray | Tensor) -> torch.Tensor:
     """Waits for a result and copies it, so that torch may write to it and resize it."""
     values = np.asarray(result)
-    host = torch.empty(values.shape, dtype=_torch_dtype(values.dtype), device="cpu")
-    np.from_dlpack(host.view(-1).view(torch.uint8))[:] = values.ravel().view(np.uint8)
+    host = backend.empty_on_cpu(values.shape, dtype=_torch_dtype(values.dtype), device=memory.CPU)
+    memory.as_array(host, values.shape, values.dtype)[...] = values
     return memory.to_device(host)
 
 
@@ -221,10 +217,12 @@ def _is_fp4(dtype: torch.dtype) -> bool:
     return dtype == torch.float4_e2m1fn_x2
 
 
+@functools.cache
 def _torch_dtype(word: np.dtype) -> torch.dtype:
     return getattr(torch, word.name)
 
 
+@functools.cache
 def _word(dtype: torch.dtype) -> np.dtype:
     if _is_fp4(dtype):
         return np.dtype(np.uint8)

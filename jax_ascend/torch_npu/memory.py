@@ -4,9 +4,11 @@ An npu tensor is a plain `torch.Tensor`. Its storage borrows the bytes of a CPU 
 that one alive. So each npu tensor has a CPU twin that shares its values, for kernels to work on.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from jax_ascend.core.checks import Shape
@@ -75,6 +77,24 @@ def _twin(tensor: torch.Tensor, host: torch.UntypedStorage) -> torch.Tensor:
     twin.as_strided_(tensor.shape, tensor.stride(), tensor.storage_offset())
     backend.copy_lazy_signs(twin, tensor)
     return twin
+
+
+def as_array(tensor: torch.Tensor, shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """The memory from `tensor`'s first element on, shared."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    storage, offset = tensor.untyped_storage(), int(tensor.storage_offset())
+    if (offset + math.prod(shape)) * dtype.itemsize > storage.nbytes():
+        raise RuntimeError("A tensor is out of bounds for its storage, which was shrunk.")
+    return np.ndarray(shape, dtype, np.asarray(_Bytes(storage)), offset * dtype.itemsize)
+
+
+class _Bytes:
+    """Lends a storage to NumPy. `.numpy()` would forbid resizing it, and DLPack is slow."""
+
+    def __init__(self, storage: torch.UntypedStorage) -> None:
+        self._storage, data = storage, (storage.data_ptr(), False)
+        self.__array_interface__ = {"shape": (storage.nbytes(),), "typestr": "|u1", "data": data}
 
 
 def to_device(host: torch.Tensor) -> torch.Tensor:

@@ -9,6 +9,8 @@ import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
 
+import jax
+
 from jax_ascend.core.soc import resolve_soc
 from jax_ascend.torch_npu import chip, install
 
@@ -31,6 +33,8 @@ def environment(soc: str, cards: int, inherited: Mapping[str, str] = os.environ)
         "JAX_PLATFORMS": "cpu",
         "JAX_COMPILATION_CACHE_DIR": str(caches / "jax_ascend" / "compiled"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        # torch's idle threads would spin on the cores that XLA and the other ranks need.
+        "OMP_WAIT_POLICY": "PASSIVE",
     }
     own = {
         _SOC: resolve_soc(soc).name,
@@ -54,5 +58,7 @@ def start() -> None:
     from jax_ascend.torch_npu import vllm
     from jax_ascend.torch_npu.launching import stores
 
+    # Every operator is waited for, so handing it to another thread only costs time.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     stores.keep_on_loopback()
     vllm.prepare()

@@ -80,6 +80,8 @@ def test_storages():
     storage.resize_(0)
     with pytest.raises(RuntimeError, match="out of bounds"):
         x + 1
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        torch.roll(x, 1)
 
 
 def test_views_follow_memory_that_moved():
