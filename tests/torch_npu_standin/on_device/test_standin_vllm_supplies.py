@@ -1,0 +1,119 @@
+"""What vLLM is given, without vLLM. validation/suites/vllm runs the real one."""
+
+import importlib
+import itertools
+import sys
+import types
+
+import pytest
+import torch
+
+from jax_ascend.torch_npu import install
+from jax_ascend.torch_npu.missing import MissingError
+from jax_ascend.torch_npu.vllm import custom_operators, guards, host_costs, importing, triton
+
+GIB = 1 << 30
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Imports a mock of one of vLLM's modules, under the guards."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    monkeypatch.setattr(importing, "_after", type(importing._after)(list))
+    guards.prepare()
+    importing.watch()
+
+    def load(name, source):
+        path = tmp_path.joinpath(*name.split(".")).with_suffix(".py")
+        path.parent.mkdir(parents=True)
+        path.write_text(f"def harm(*args): raise SystemExit('harmed')\n{source}")
+        return importlib.import_module(name)
+
+    yield load
+    for name in [name for name in sys.modules if name.startswith("vllm")]:
+        del sys.modules[name]
+
+
+def test_binding_does_nothing_and_its_parts_refuse(load):
+    binding = load("vllm_ascend.cpu_binding", "bind_cpus = CpuAlloc = execute_command = harm")
+    assert binding.bind_cpus(0, npu_id=0) is None
+    for part in (binding.CpuAlloc, binding.execute_command):
+        with pytest.raises(RuntimeError, match="binding and its commands are off"):
+            part(["true"])
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "answer"),
+    [
+        ("vllm.usage.usage_lib", "is_usage_stats_enabled", False),
+        ("vllm.utils.network_utils", "get_ip", "127.0.0.1"),
+        ("vllm_ascend.distributed.weight_transfer.npu_ipc_engine", "get_ip", "127.0.0.1"),
+        ("vllm_ascend.profiling_config", "generate_service_profiling_config", None),
+    ],
+)
+def test_nothing_reaches_out(load, module, name, answer):
+    assert getattr(load(module, f"{name} = harm"), name)() == answer
+
+
+def test_a_guard_that_finds_nothing_to_disarm_stops_the_import(load):
+    with pytest.raises(AttributeError, match="bind_cpus"):
+        load("vllm_ascend.cpu_binding", "bind_under_another_name = harm")
+
+
+@pytest.mark.parametrize(
+    ("longest", "cards", "given", "expected"),
+    [
+        (GIB // 8, 1, None, GIB),
+        (3 * GIB, 1, None, 6 * GIB),
+        (20 * GIB, 1, None, 8 * GIB),
+        (3 * GIB, 2, None, 4 * GIB),
+        (GIB // 8, 1, 12 * GIB, 12 * GIB),
+    ],
+)
+def test_the_cache_fits_the_host(monkeypatch, longest, cards, given, expected):
+    sizing = types.SimpleNamespace(max_memory_usage_bytes=lambda config, specs: longest)
+    monkeypatch.setitem(sys.modules, "vllm.v1.core.kv_cache_utils", sizing)
+    monkeypatch.setattr(host_costs, "host_memory", lambda: 16 * GIB)
+    monkeypatch.setattr(host_costs.chip, "cards", lambda: cards)
+    config = types.SimpleNamespace(cache_config=types.SimpleNamespace(kv_cache_memory_bytes=given))
+    executor = types.SimpleNamespace(vllm_config=config, get_kv_cache_specs=lambda: [{}])
+    assert host_costs._limit_cache(lambda _: [58 * GIB, 5], executor) == [expected, 5]
+
+
+def test_slots_follow_the_block_table():
+    @triton.jit(do_not_specialize=["tokens"])
+    def _compute_slot_mapping_kernel(): ...
+
+    table = [[7, 2, 5], [0, 0, 0], [4, 9, 1], [3, 3, 3]]
+    positions = [[2, 3, 4, 5], [], [11]]
+    starts = [0, *itertools.accumulate(map(len, positions)), 99]
+    padded = [*itertools.chain(*positions), 0, 0, 0]
+    starts, padded, on_device = (torch.tensor(x).int().npu() for x in (starts, padded, table))
+    slots = torch.full([8], 77, dtype=torch.int32, device="npu")
+    _compute_slot_mapping_kernel[(4,)](
+        5, 7, starts, padded, on_device, 3, 4, slots, PAD_ID=-1, TOTAL_CP_WORLD_SIZE=1
+    )
+    assert slots.tolist() == [30, 31, 8, 9, 7, -1, -1, 77]
+
+
+def test_what_is_missing_raises_by_name():
+    @triton.jit
+    def fused_gdn_gating_kernel(): ...
+
+    custom_operators.register()
+    with pytest.raises(MissingError, match=r"^The Triton kernel fused_gdn_gating_kernel is not"):
+        fused_gdn_gating_kernel[(1,)]()
+    with pytest.raises(MissingError, match=r"^torch\.ops\._C_ascend\.mla_preprocess is not"):
+        torch.ops._C_ascend.mla_preprocess()
+    with pytest.raises(MissingError, match="clipped SwiGLU"):
+        torch.ops._C_ascend.npu_dequant_swiglu_quant(torch.ones(2), swiglu_mode=1, clamp_limit=7)
+
+
+def test_a_norm_with_a_bias():
+    install("ascend910b")
+    custom_operators.register()
+    x1, x2, (gamma, beta) = torch.randn(3, 2, 32)
+    y, _, x = torch.ops._C_ascend.npu_add_rms_norm_bias(*(t.npu() for t in (x1, x2, gamma, beta)))
+    torch.testing.assert_close(x.cpu(), x1 + x2)
+    torch.testing.assert_close(y.cpu(), torch.rms_norm(x1 + x2, [32], gamma, 1e-6) + beta)
