@@ -6,7 +6,7 @@ from types import ModuleType
 
 import torch
 
-from jax_ascend.torch_npu import backend, missing
+from jax_ascend.torch_npu import backend, dry_run, missing
 from jax_ascend.torch_npu.memory import host_of, map_tensors
 from jax_ascend.torch_npu.vllm import importing
 
@@ -15,6 +15,7 @@ Grid = tuple[int, ...]
 
 def prepare() -> None:
     importing.after("vllm.triton_utils.importing", _on_placeholders)
+    importing.after("vllm_ascend.ops.rotary_embedding", _on_rotary_embedding)
 
 
 def _on_placeholders(module: ModuleType) -> None:
@@ -25,6 +26,11 @@ def _on_placeholders(module: ModuleType) -> None:
 def _make_launchable(original: Callable[[ModuleType], None], triton: ModuleType) -> None:
     original(triton)
     vars(triton).update(jit=jit, next_power_of_2=lambda n: 1 << (n - 1).bit_length())
+
+
+def _on_rotary_embedding(module: ModuleType) -> None:
+    """A card rotates with Triton. The fallback, `npu_mrope`, refuses models that a card serves."""
+    backend.wrap(module, "rope_forward_oot", lambda _, *args, **kwargs: rotate(*args, **kwargs))
 
 
 class Kernel:
@@ -71,6 +77,31 @@ def map_slots(
     blocks = table[torch.repeat_interleave(counts), positions[span] // block_size]
     slots[span] = blocks * block_size + positions[span] % block_size
     slots[tokens:most_tokens] = PAD_ID
+
+
+def rotate(
+    positions: torch.Tensor,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    cos_sin_cache: torch.Tensor,
+    head_size: int,
+    rotary_dim: int,
+    is_neox_style: bool,
+    offsets: torch.Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Turns the start of each head in float32, and rounds once. A contiguous input is written."""
+    if offsets is not None or out_dtype is not None:
+        missing.refuse("The Triton kernel _triton_rope with offsets or FP8 results")
+    query, key = query.contiguous(), key.contiguous()
+    if dry_run.is_on():
+        return query, key
+    cos, sin = host_of(cos_sin_cache)[host_of(positions), None, :rotary_dim].float().chunk(2, -1)
+    for tensor in (query, key):
+        turned = host_of(tensor).view(len(positions), -1, head_size)[..., :rotary_dim]
+        a, b = turned.chunk(2, -1) if is_neox_style else (turned[..., ::2], turned[..., 1::2])
+        a[:], b[:] = a * cos - b * sin, b * cos + a * sin
+    return query, key
 
 
 KERNELS: dict[str, Callable[..., None]] = {"_compute_slot_mapping_kernel": map_slots}

@@ -1,12 +1,15 @@
 """The rest of torch on the device: it works as on the CPU, or it raises by name."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
 import torch_npu
 from torch import nn
 from torch.utils import _pytree as pytree
+
+from jax_ascend.torch_npu import install
 
 
 def test_operators_registered_for_the_device_run_on_it():
@@ -126,3 +129,35 @@ def test_transformers_runs_and_saves_a_mixture_of_experts(tmp_path):
     model.save_pretrained(tmp_path)
     saved = type(model).from_pretrained(tmp_path).npu()
     torch.testing.assert_close(saved.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("padding", [0, 3])
+def test_transformers_takes_its_own_path_for_ascend(padding, monkeypatch):
+    """It calls `npu_fusion_attention`: in BSND, or in TND for a padded batch."""
+    transformers = pytest.importorskip("transformers")
+    from transformers.integrations import npu_flash_attention
+
+    install("ascend910b")
+    spy = mock.Mock(wraps=npu_flash_attention.npu_fusion_attention)
+    monkeypatch.setattr(npu_flash_attention, "npu_fusion_attention", spy)
+    sizes = {"vocab_size": 32, "hidden_size": 128, "intermediate_size": 32, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.1}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, **heads))
+    tokens, mask = torch.randint(32, (2, 9)), torch.ones(2, 9, dtype=torch.long)
+    mask[0, :padding] = 0
+
+    def run(model):
+        ids, seen = tokens.to(model.device), mask.to(model.device)
+        prefill = model(ids[:, :-1], attention_mask=seen[:, :-1])
+        logits = prefill.logits[:, padding:]
+        (gradient,) = torch.autograd.grad(logits.sum(), model.model.embed_tokens.weight)
+        step = model(ids[:, -1:], attention_mask=seen, past_key_values=prefill.past_key_values)
+        return [each.float().cpu() for each in (logits, gradient, step.logits)]
+
+    expected = run(model)
+    model.half().npu().set_attn_implementation("flash_attention_2")
+    for got, wanted in zip(run(model), expected, strict=True):
+        assert (got - wanted).norm() < 0.005 * wanted.norm()
+    layouts = [call.kwargs.get("input_layout") or call.args[4] for call in spy.call_args_list]
+    assert layouts == ["TND" if padding else "BSND"] * 2

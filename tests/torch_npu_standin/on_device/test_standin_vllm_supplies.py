@@ -97,6 +97,15 @@ def test_slots_follow_the_block_table():
     assert slots.tolist() == [30, 31, 8, 9, 7, -1, -1, 77]
 
 
+@pytest.mark.parametrize("mode", ["half", "interleave"])
+def test_the_rotation_has_the_bits_of_mrope(mode):
+    positions, table = torch.tensor([5, 0, 2]).npu(), torch.randn(6, 32).bfloat16().npu()
+    query, key, _ = torch.randn(3, 256).bfloat16().npu().split([128, 64, 64], 1)
+    expected = torch.ops.npu.npu_mrope(positions, query, key, table, 64, rotary_mode=mode)
+    got = triton.rotate(positions, query, key, table, 64, 32, mode == "half")
+    torch.testing.assert_close(got, expected, rtol=0, atol=0)
+
+
 def test_what_is_missing_raises_by_name():
     @triton.jit
     def fused_gdn_gating_kernel(): ...
