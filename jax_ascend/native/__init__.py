@@ -7,6 +7,7 @@ It knows JAX's primitives and the steps of `numerics`, and nothing of Ascend. In
 - `handler` wraps a loop nest in XLA's calling convention, with its threads.
 - `machine` compiles that, and `calls` launches it. `primitive` chooses between the two paths.
 - `products` multiplies by a stored matrix, which `matrices` describes and `matrix_reader` reads.
+- `attention` reads keys and values in their pages.
 - `overwriting` is a primitive that updates an array in place, and `copying` its machine code.
 
 The modules that write LLVM are imported at the first CPU compilation.

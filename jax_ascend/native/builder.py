@@ -84,6 +84,9 @@ class Code(ir.IRBuilder):
     def least(self, a: Index, b: Index) -> Value:
         return self.intrinsic("smin.i64", WORD, self.word(a), self.word(b))
 
+    def greatest(self, a: Index, b: Index) -> Value:
+        return self.intrinsic("smax.i64", WORD, self.word(a), self.word(b))
+
     def at(self, pointer: Value, offset: Index, unit: int = 1) -> Value:
         """The address that is `offset` items of `unit` bytes further on."""
         return self.gep(pointer, [self.word(self.times(offset, unit))], source_etype=BYTE)
@@ -146,6 +149,10 @@ class Code(ir.IRBuilder):
     def splat(self, single: Value, lanes: int) -> Value:
         """A vector of one lane, repeated."""
         return single if lanes == 1 else self.pick([0] * lanes, single)
+
+    def int32s(self, index: Value, lanes: int) -> Value:
+        """An index in every lane."""
+        return self.splat(self.bitcast(self.trunc(index, INT32), ir.VectorType(INT32, 1)), lanes)
 
     @contextlib.contextmanager
     def loop(

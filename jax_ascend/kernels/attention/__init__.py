@@ -6,7 +6,8 @@
 
 `context` says where tokens lie, and `scoring` which of them a query sees and how it weighs them.
 `tiles` walks over both, for `softmax`, for its derivatives in `backward`, and for the `allowance`
-that `compare` makes. `merging` joins attention over separate sets of keys.
+that `compare` makes. `paths` chooses between `softmax` and machine code. `merging` joins attention
+over separate sets of keys.
 """
 
 from jax_ascend.kernels.attention.context import Context, Pages, Spans

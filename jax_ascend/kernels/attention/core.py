@@ -4,7 +4,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from jax_ascend.kernels.attention import allowance, backward, mistakes, softmax
+from jax_ascend.kernels.attention import allowance, backward, mistakes, paths, softmax
 from jax_ascend.kernels.attention.backward import Inputs
 from jax_ascend.kernels.attention.context import Context, Spans
 from jax_ascend.kernels.attention.scoring import Band, Scoring
@@ -49,7 +49,7 @@ def attend(
 
 
 def _unrounded(problem: Problem) -> Attended:
-    return softmax.normalised(problem, softmax.weighted_sums(problem))
+    return softmax.normalised(problem, paths.weighted_sums(problem))
 
 
 def _rounded(problem: Problem, result: Attended) -> Attended:

@@ -6,6 +6,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jax_ascend.kernels.attention.scoring import FARTHEST, Band, Scoring
 from jax_ascend.kernels.attention.softmax import Attended
@@ -16,25 +17,16 @@ _LATE_EDGE = Alternative("causal_edge=+1", "a causal edge off by one, which show
 _EARLY_EDGE = Alternative("causal_edge=-1", "a causal edge off by one, which hides the last key")
 
 
-@dataclasses.dataclass(frozen=True)
-class _WithOtherScales(Scoring):
-    others: tuple[tuple[Alternative, Scoring], ...] = ()
-
-    def score(self, dot: jax.Array, bias: jax.Array | None = None) -> jax.Array:
-        score = super().score(dot, bias)
-        for mistake, other in self.others:
-            score = mistake.choose(score, functools.partial(other.score, dot, bias))
-        return score
-
-
 def of_scale(scoring: Scoring, head_size: int) -> Scoring:
     """Several operators default to a scale of 1, and most kernels to the root of the head size."""
-    others = []
-    for name, scale in {"1": 1.0, "1/sqrt(D)": max(head_size, 1) ** -0.5}.items():
-        mistake = Alternative(f"scale={name}", f"a scale of {name} in place of {scoring.scale:.9g}")
-        if not math.isclose(scale, scoring.scale, rel_tol=1e-6) and mistake.is_taken() is not None:
-            others.append((mistake, dataclasses.replace(scoring, scale=scale)))
-    return _WithOtherScales(**vars(scoring), others=tuple(others)) if others else scoring
+    given = float(scoring.scale)
+    with np.errstate(over="ignore"):
+        scale = jnp.asarray(np.float32(given))
+    for name, other in {"1": 1.0, "1/sqrt(D)": max(head_size, 1) ** -0.5}.items():
+        if not math.isclose(other, given, rel_tol=1e-6):
+            mistake = Alternative(f"scale={name}", f"a scale of {name} in place of {given:.9g}")
+            scale = mistake.choose(scale, functools.partial(jnp.float32, other))
+    return dataclasses.replace(scoring, scale=scale)
 
 
 def of_masking(band: Band, mask: jax.Array | None) -> tuple[Band, jax.Array | None]:

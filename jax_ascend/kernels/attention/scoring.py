@@ -55,12 +55,13 @@ class Band:
         return jnp.clip(first, 0, end), end
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Scoring:
     """The arithmetic from a dot product to a weight. Its methods work element by element.
 
     Attributes:
-      scale: multiplies the dot product.
+      scale: multiplies the dot product. `attend` takes a number, and makes it a float32 array.
       bias_factor: multiplies the bias.
       scales_bias: the bias is added before the scale, and not after it.
       in_float16: scores, their distance from the largest, and both sides of the last division are
@@ -69,17 +70,15 @@ class Scoring:
         A query from which it hides them all then averages them.
     """
 
-    scale: float
-    bias_factor: float = 1.0
-    scales_bias: bool = False
-    in_float16: bool = False
-    masks_by_score: bool = False
+    scale: float | jax.Array
+    bias_factor: float = jax.tree.static(default=1.0)
+    scales_bias: bool = jax.tree.static(default=False)
+    in_float16: bool = jax.tree.static(default=False)
+    masks_by_score: bool = jax.tree.static(default=False)
 
     def score(self, dot: jax.Array, bias: jax.Array | None = None) -> jax.Array:
         if self.in_float16:
-            with np.errstate(over="ignore"):
-                scale = float(np.float16(self.scale))
-            score = self.rounded(self.rounded(dot) * scale)
+            score = self.rounded(self.rounded(dot) * self.rounded(jnp.asarray(self.scale)))
             return score if bias is None else self.rounded(score + bias)
         if bias is None:
             return dot * self.scale

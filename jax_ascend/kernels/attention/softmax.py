@@ -76,5 +76,6 @@ def normalised(problem: Problem, totals: Attended) -> Attended:
 
 def probabilities(tile: KeyTile, maxima: jax.Array, sums: jax.Array) -> jax.Array:
     """Each key's share, given the statistics that its queries end with."""
-    weights = jnp.exp(below(tile.scores, maxima[..., None]))
+    # The maxima may come from sums in another order, and so be a last bit below these scores.
+    weights = jnp.exp(jnp.minimum(below(tile.scores, maxima[..., None]), 0.0))
     return weights / jnp.where(sums == 0, 1.0, sums)[..., None]

@@ -34,7 +34,7 @@ class Problem:
     mask: jax.Array | None
     bias: jax.Array | None
     sink: jax.Array | None
-    scoring: Scoring = dataclasses.field(metadata={"static": True})
+    scoring: Scoring
 
     @property
     def key_heads(self) -> int:
