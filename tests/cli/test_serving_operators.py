@@ -12,6 +12,8 @@ from jax_ascend.cli import main
 ROWS, TOKENS = "bf16[3,16,2,32]", "bf16[5,2,32]"
 HEADS, ANGLES = "f16[1,3,2,64]", "f16[1,3,1,64]"
 LATENT = "f16[3,1,1,576] f16[512] f16[3,1,1,64] f16[3,1,1,64] i64[3]"
+QKV, PADDED = f"{TOKENS} {TOKENS} {TOKENS}", f"{HEADS} {HEADS} {HEADS}"
+PAGED = f"bf16[2,4,32] {ROWS} {ROWS} 2 4 0.2 i32[2,2] i32[2] bf16[2,4,32]"
 CALLS = {
     "scatter_pa_kv_cache": f"{TOKENS} {TOKENS} {ROWS} {ROWS} i32[5] cache_mode=Norm",
     "_npu_reshape_and_cache": f"{TOKENS} {TOKENS} {ROWS} {ROWS} i32[5]",
@@ -27,6 +29,17 @@ CALLS = {
     "top_k_top_p": "f32[4,50] p=f32[4] k=i32[4]",
     "gemma_rms_norm": "bf16[4,64] bf16[64]",
     "fast_gelu": "bf16[4,64]",
+    "fused_infer_attention_score": f"{TOKENS} bf16[3,16,64] bf16[3,16,64] input_layout=TND "
+    "num_heads=2 block_table=i32[2,2] block_size=16 actual_seq_lengths=i32[2] "
+    "actual_seq_lengths_kv=[20,9] atten_mask=bool[2048,2048] sparse_mode=3 softmax_lse_flag=true",
+    "fused_infer_attention_score_v2": f"{PADDED} input_layout=BSND num_query_heads=2",
+    "prompt_flash_attention": f"{PADDED} input_layout=BSND num_heads=2",
+    "incre_flash_attention": "f16[2,1,64] f16[2,9,64] f16[2,9,64] actual_seq_lengths=i32[2]",
+    "fusion_attention": f"{QKV} 2 TND actual_seq_qlen=i32[2] actual_seq_kvlen=i32[2]",
+    "attention_update": "[f32[4],f32[4]] [f16[4,8],f16[4,8]] 1",
+    "paged_attention": PAGED,
+    "flash_attention_unpad": f"{QKV} i32[2] 0.2 2 2 {TOKENS}",
+    "flash_attention": f"{QKV} bf16[5,5] i32[2] 0.2 2 2 {TOKENS}",
 }
 CASES = [
     pytest.param(op, marks=[pytest.mark.slow] * ("scatter_pa" not in op and "gather" not in op))
