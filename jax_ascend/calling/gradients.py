@@ -37,11 +37,19 @@ def with_derivatives_of(formula: Function, kernel: Function) -> Function:
 
 def with_gradient_of(formula: Function, kernel: Function) -> Function:
     """Like `with_derivatives_of`, for a `formula` that has only reverse mode."""
+    # JAX traces the rules later, when a call that turned x64 on has turned it off again.
+    has_x64 = jax.enable_x64.value
+
+    def forward(arrays: Any) -> tuple[Any, Any]:
+        with jax.enable_x64(has_x64):
+            return kernel(arrays), arrays
+
+    def backward(arrays: Any, cotangents: Any) -> Any:
+        with jax.enable_x64(has_x64):
+            return jax.vjp(formula, arrays)[1](cotangents)
+
     function = jax.custom_vjp(kernel)
-    function.defvjp(
-        lambda arrays: (kernel(arrays), arrays),
-        lambda arrays, cotangents: jax.vjp(formula, arrays)[1](cotangents),
-    )
+    function.defvjp(forward, backward)
     return function
 
 

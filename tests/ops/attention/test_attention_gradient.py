@@ -69,6 +69,8 @@ def test_packed_causal_sequences_with_rows_to_spare():
 
 @slow
 def test_its_memory_is_linear_in_the_length():
+    """At this size `numels` needs 64 bits, which the caller has not turned on."""
+
     def loss(*arrays):
         return ja.fusion_attention(*arrays, 4, "BSND", atten_mask=CAUSAL, sparse_mode=2)[0].sum()
 
