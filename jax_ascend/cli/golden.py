@@ -12,7 +12,12 @@ import numpy as np
 from jax_ascend.calling.domains import first_fault
 from jax_ascend.calling.results import flattened
 from jax_ascend.cli import manifest
-from jax_ascend.cli.options import add_call_arguments, read_call, with_device_types
+from jax_ascend.cli.options import (
+    add_call_arguments,
+    is_tensor_argument,
+    read_call,
+    with_device_types,
+)
 from jax_ascend.comparison.drawing import drawn
 from jax_ascend.core.display import printable, table
 from jax_ascend.core.errors import UserValueError
@@ -45,7 +50,9 @@ def run(arguments: argparse.Namespace) -> int:
     given = [
         name
         for name, parameter in operator.parameters.items()
-        if parameter.holds_tensors and parameter.is_read and described[name] is not None
+        if is_tensor_argument(parameter, bound[name])
+        and parameter.is_read
+        and described[name] is not None
     ]
     specs = flattened({f"in_{name}": described[name] for name in given})
     specs |= {f"out_{name}": result.spec for name, result in call.results.items()}
@@ -70,6 +77,7 @@ def run(arguments: argparse.Namespace) -> int:
             bound[name] = [
                 filled(name, *each) for each in zip(described[name], bound[name], strict=True)
             ]
+    operator.prepare(bound)  # Some checks need the values.
     arrays = flattened({f"in_{name}": bound[name] for name in given})
     arrays |= dict(
         zip([f"out_{name}" for name in call.results], jax.tree.leaves(call(bound)), strict=True)

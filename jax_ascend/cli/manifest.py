@@ -8,7 +8,7 @@ from typing import Any
 from jax_ascend.calling import Kind, Operator, find_operator
 from jax_ascend.calling.call import Call
 from jax_ascend.calling.parameters import Parameter
-from jax_ascend.cli.options import Invocation, outline, plain_if_possible
+from jax_ascend.cli.options import Invocation, is_tensor_argument, outline, plain_if_possible
 from jax_ascend.cli.values import parse_value
 from jax_ascend.core.dtypes import shape_in_elements
 from jax_ascend.core.errors import UserValueError
@@ -26,8 +26,8 @@ def encode(operator: Operator, call: Call, given: Mapping[str, Any], seed: int) 
 
     def argument(parameter: Parameter) -> object:
         name, specs = parameter.name, described[parameter.name]
-        if not parameter.holds_tensors or specs is None:  # As `--set` would take it.
-            return str(given[name] if specs is not None else None)
+        if not is_tensor_argument(parameter, given[name]) or specs is None:
+            return str(given[name] if specs is not None else None)  # As `--set` takes it.
         if isinstance(specs, Spec):
             return _record(f"in_{name}" if parameter.is_read else None, specs)
         return [_record(f"in_{name}{index}", spec) for index, spec in enumerate(specs)]

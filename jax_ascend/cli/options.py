@@ -83,6 +83,8 @@ def read_call(
     positional = dict(zip(operator.parameters, arguments.inputs, strict=False))
 
     def find(parameter: Parameter, text: str) -> Any:
+        if parameter.kind == Kind.INTEGERS and not (is_none(text) or _is_list_of_numbers(text)):
+            return find_tensor(parameter, text)
         if is_none(text) or not parameter.holds_tensors:
             return parse_value(parameter, text)
         if parameter.kind == Kind.TENSORS:
@@ -121,6 +123,16 @@ def read_call(
         implied | {name: values[name] for name in settings} | chip,
         tuple(source.path for source in sources),
     )
+
+
+def _is_list_of_numbers(text: str) -> bool:
+    return re.fullmatch(r"\s*([\[(].*|[-+\d,\s]*)", text) is not None
+
+
+def is_tensor_argument(parameter: Parameter, value: Any) -> bool:
+    """Lengths are one if they came from a file or a type, and not from a list."""
+    is_array = parameter.kind == Kind.INTEGERS and not isinstance(value, tuple)
+    return value is not None and (parameter.holds_tensors or is_array)
 
 
 def _items(text: str) -> list[str]:

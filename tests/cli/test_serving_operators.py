@@ -57,6 +57,12 @@ def spelled(call):
     return re.sub(r"(\w+=)", r"--set \1", call)
 
 
+def as_text(given):
+    if isinstance(given, list):
+        return f"[{','.join(map(as_text, given))}]"
+    return given if isinstance(given, str) else f"case/{given['file']}:{given['type']}"
+
+
 @pytest.mark.parametrize("op", CALLS)
 def test_check(cli, op):
     assert cli(f"check {op} {spelled(CALLS[op])}")[0] == 0
@@ -67,15 +73,13 @@ def test_a_golden_case_runs_again_and_a_wrong_dump_fails(cli, op):
     status, output = cli(f"golden {op} {spelled(CALLS[op])} -o case")
     assert (status, "undefined" in output) == (0, False)
     manifest = json.loads(Path("case/manifest.json").read_text())
-    arguments = {
-        name: given if isinstance(given, str) else f"case/{given['file']}:{given['type']}"
-        for name, given in manifest["arguments"].items()
-    }
+    arguments = {name: as_text(given) for name, given in manifest["arguments"].items()}
     settings = " ".join(f"--set {name}={text.replace(' ', '')}" for name, text in arguments.items())
     assert cli(f"run {op} {settings} -o ran.safetensors")[0] == 0
     assert cli("compare case --actual ran.safetensors --exact")[0] == 0
 
     for name, result in manifest["results"].items():
-        words = np.fromfile(f"case/{result['file']}", np.uint8)
+        if (words := np.fromfile(f"case/{result['file']}", np.uint8)).size == 0:
+            continue
         (words ^ np.uint8(np.arange(words.size) % 8 == 3) << 6).tofile("wrong.bin")
         assert cli(f"compare case --actual {name}=wrong.bin")[0] == 1
