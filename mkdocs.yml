@@ -23,6 +23,7 @@ nav:
       - docs/grouped.md
       - docs/moe.md
       - docs/caches.md
+      - docs/attention.md
       - docs/chips-and-formats.md
   - Port a model:
       - docs/checkpoints.md
