@@ -1,6 +1,7 @@
 """Language models built from the operators: what quantising costs, and which chips start them."""
 
 from jax_ascend.llm.checkpoint.loading import load_model
+from jax_ascend.llm.checkpoint.saving import save_model
 from jax_ascend.llm.deployment.check_model import check_model
 from jax_ascend.llm.deployment.report import ModelCheck, Verdict
 from jax_ascend.llm.evaluation.evaluate import evaluate
@@ -21,4 +22,5 @@ __all__ = [
     "check_model",
     "evaluate",
     "load_model",
+    "save_model",
 ]

@@ -26,9 +26,13 @@ def fit_scheme(scheme: Scheme, soc: str) -> Scheme:
         raise UserValueError(
             f"The scheme {scheme.name} is static, so it needs calibration, which a model does not "
             "get here. Choose a dynamic scheme such as w8a8, or quantise the model with "
-            "msModelSlim or llm-compressor and name that checkpoint, with no scheme."
+            "`jax-ascend quantize` and name that checkpoint, with no scheme."
         )
-    return (fit_experts if is_for_experts(scheme) else fit)(scheme, soc)
+    return fit_layer(scheme, soc, is_for_experts(scheme))
+
+
+def fit_layer(scheme: Scheme, soc: str, of_experts: bool) -> Scheme:
+    return (fit_experts if of_experts else fit)(scheme, soc)
 
 
 def fit_plan(plan: StoragePlan, soc: str, is_stored: bool) -> StoragePlan:
@@ -40,7 +44,7 @@ def fit_plan(plan: StoragePlan, soc: str, is_stored: bool) -> StoragePlan:
             scheme = dataclasses.replace(DENSE_W4A8, dtype=plan.dtype)
         elif scheme.quantises:
             try:
-                scheme = (fit_experts if of_experts else fit)(scheme, soc)
+                scheme = fit_layer(scheme, soc, of_experts)
             except UserValueError as error:
                 _refuse(*_lacking(layout, of_experts, soc, is_stored), error)
         return dataclasses.replace(layout, scheme=scheme)

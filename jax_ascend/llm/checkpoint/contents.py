@@ -22,8 +22,8 @@ DESCRIPTION = "quant_model_description.json"
 FLOATS = ("bfloat16", "float16", "float32")
 _LEGACY_DESCRIPTION = "quant_model_description_*.json"
 USUAL_WEIGHTS, INDEX = "model.safetensors", ".index.json"
-_QUANTISED_WEIGHTS = "quant_model_weights.safetensors"
 _GENERATION_CONFIG, _END_TOKEN = "generation_config.json", "eos_token_id"
+QUANTISED_WEIGHTS = "quant_model_weights.safetensors"
 
 
 class WeightFiles(NamedTuple):
@@ -143,7 +143,7 @@ class Checkpoint:
         # The older engines name their files after the type.
         older = f"quant_model_weight_{description.get('model_quant_type')}.safetensors".lower()
         return self._find_weights(
-            [_QUANTISED_WEIGHTS, older, "quant_model*.safetensors", USUAL_WEIGHTS]
+            [QUANTISED_WEIGHTS, older, "quant_model*.safetensors", USUAL_WEIGHTS]
         )
 
     @functools.cached_property

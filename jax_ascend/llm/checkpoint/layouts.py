@@ -27,6 +27,8 @@ FLOAT_LABEL = "FLOAT"
 SHARED = ("input_scale", "input_offset")
 # No method reads these, so they must be zero where they are stored.
 OFFSETS = ("weight_offset", "weight_offset_second", "weight_zero_point", "input_zero_point")
+# Cards that share the K of W4A8 experts each take some of this many columns of `scale_bias`.
+SCALE_BIAS_COLUMNS = 16
 
 Tensors = Mapping[str, Any]
 
@@ -133,6 +135,15 @@ class Int4AlongN(Layout):
         if self.scheme.name != DENSE_W4A8.name:
             return weights
         return GroupedW4A8.refining(weights, stored.get("weight_scale_second"), self.group_size)
+
+    def checked(self, layer: str, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Columns that add up to the right value but for rounding stand for just that value."""
+        pairs, columns = stored["weight"], stored["scale_bias"].astype(np.float32)
+        sums = np.stack([(pairs << 4 >> 4).sum(1), (pairs >> 4).sum(1)], axis=1).reshape(-1, 1)
+        right = (8 * sums).astype(np.float32) * stored["weight_scale"].astype(np.float32)
+        total, size = columns.sum(1, keepdims=True), abs(columns).sum(1, keepdims=True)
+        slack = SCALE_BIAS_COLUMNS * np.finfo(np.float32).eps * size
+        return stored | {"scale_bias": np.where(abs(total - right) <= slack, right, total)}
 
 
 class Microscaled(Layout):

@@ -185,7 +185,10 @@ class Inventory:
             )
 
     def _is_dispensable(self, name: str, label: str) -> bool:
-        if name in (f"{EMBEDDING}.weight", f"{HEAD}.weight") or _depth(name) >= self._config.layers:
+        if (
+            name in (f"{EMBEDDING}.weight", f"{HEAD}.weight")
+            or depth_of(name) >= self._config.layers
+        ):
             return label in layouts.BY_LABEL
         if KV_SCALE.fullmatch(name):
             return not self._labels.has_int8_cache
@@ -194,11 +197,11 @@ class Inventory:
     def _sort_the_rest(self) -> None:
         layers = self._config.layers
         announced = layers + speculative_layers(self._checkpoint.settings)
-        stored = 1 + max(map(_depth, self._unclaimed), default=0)
+        stored = 1 + max(map(depth_of, self._unclaimed), default=0)
         for name in self._unclaimed:
             is_of_extra = self._labels.extras and _OF_EXTRA_QUANTISERS.fullmatch(name)
             is_unread = _NEVER_READ.fullmatch(name) or name.rpartition(".")[0] in self._unreadable
-            if _depth(name) >= announced:
+            if depth_of(name) >= announced:
                 self.problems.add(
                     f"The checkpoint stores {stored} layers, with tensors such as {{name}}, but "
                     f"`num_hidden_layers` in config.json is {layers}.",
@@ -206,7 +209,7 @@ class Inventory:
                     "`num_nextn_predict_layers`.",
                     [name],
                 )
-            elif _depth(name) >= layers:
+            elif depth_of(name) >= layers:
                 self.speculative.append(name)
             elif KV_SCALE.fullmatch(name) or not (is_of_extra or is_unread):
                 self.spare.append(name)
@@ -221,7 +224,7 @@ def report_spare(name: str, problems: Problems) -> None:
     )
 
 
-def _depth(name: str) -> int:
+def depth_of(name: str) -> int:
     """The decoder layer that a tensor belongs to, or -1."""
     return int(match[1]) if (match := _DEPTH.match(name)) else -1
 

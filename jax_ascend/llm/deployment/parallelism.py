@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jax_ascend.core.tiling.rows import ceil_div
-from jax_ascend.llm.checkpoint.layouts import Int4AlongN, Layout
+from jax_ascend.llm.checkpoint.layouts import SCALE_BIAS_COLUMNS, Int4AlongN, Layout
 from jax_ascend.llm.checkpoint.storage_plan import StoragePlan
 from jax_ascend.llm.model.config import (
     DENSE_MLP,
@@ -20,7 +20,6 @@ from jax_ascend.llm.problems import Problems
 from jax_ascend.nn.quantized import MX_BLOCK
 
 _VOCABULARY_MULTIPLE = 64
-SCALE_BIAS_COLUMNS = 16
 _MOST_CARDS_SUGGESTED = 64
 
 

@@ -6,12 +6,12 @@ from jax_ascend.core.soc import Soc
 from jax_ascend.llm.checkpoint import layouts
 from jax_ascend.llm.checkpoint.contents import FLOATS, Checkpoint
 from jax_ascend.llm.checkpoint.labels import COMPRESSED_TENSORS, Labels, read_labels
-from jax_ascend.llm.checkpoint.layouts import FLOAT, Layout
+from jax_ascend.llm.checkpoint.layouts import FLOAT, SCALE_BIAS_COLUMNS, Layout
 from jax_ascend.llm.checkpoint.served_labels import why_unserved
 from jax_ascend.llm.checkpoint.storage_plan import Part, Parts, StoragePlan
 from jax_ascend.llm.checkpoint.tensor_inventory import KV_SCALE, NORM_COPY, Inventory, report_spare
 from jax_ascend.llm.deployment import file_rules, servers
-from jax_ascend.llm.deployment.parallelism import SCALE_BIAS_COLUMNS, Split
+from jax_ascend.llm.deployment.parallelism import Split
 from jax_ascend.llm.model.architectures import server_traits
 from jax_ascend.llm.model.config import EMBEDDING, EXPERT_MLP, HEAD, ROUTER, Config, Projection
 from jax_ascend.llm.problems import Problems

@@ -1,5 +1,6 @@
 """The method whose inputs all share one calibrated scale and offset."""
 
+import dataclasses
 from typing import Self
 
 import jax
@@ -12,6 +13,8 @@ from jax_ascend.nn.operands import padded, rounded
 from jax_ascend.nn.quantized import ANY_FORMAT_SOC, Quantized
 from jax_ascend.nn.schemes import Scheme
 from jax_ascend.numerics import exact
+
+_LARGEST_BIAS = 2.0**30  # It leaves half of an int32 for the sum.
 
 
 class Static(Weights[jax.Array]):
@@ -67,6 +70,20 @@ class Static(Weights[jax.Array]):
         quant_bias, bias = (bias, None) if is_integer else (None, bias)
         scale = rounded(scale, scheme.scale_dtype)
         return cls(codes.mT, scale, None, scheme, input_scale, offset, quant_bias).with_bias(bias)
+
+    def with_bias_in_sums(self) -> Self:
+        """The same layer with its bias in `quant_bias`, which is all that a server adds."""
+        codes, scale = jnp.asarray(self.weight), exact.widen(jnp.asarray(self.scale))
+        bias = jnp.zeros_like(scale) if self.bias is None else exact.widen(jnp.asarray(self.bias))
+        # A bias beside weights that are almost zero would not fit, so those get a coarser scale.
+        coarser = jnp.maximum(scale, jnp.abs(bias) / _LARGEST_BIAS)
+        divisor = jnp.where(coarser == 0, 1, coarser)
+        shrunk = jnp.rint(codes.astype(jnp.float32) * (scale / divisor)[..., None, :])
+        codes = shrunk.astype(codes.dtype)
+        offset = jnp.asarray(self.input_offset).astype(jnp.int32)
+        sums = jnp.rint(bias / divisor).astype(jnp.int32) - offset * codes.sum(-2, dtype=jnp.int32)
+        scale = rounded(coarser, self.scale.dtype)
+        return dataclasses.replace(self, weight=codes, scale=scale, bias=None, quant_bias=sums)
 
     def dequantize(self) -> jax.Array:
         scale = exact.divide(exact.widen(self.scale), exact.widen(self.input_scale))
