@@ -49,6 +49,7 @@ ifdef CASES
 endif
 ifdef CHECKPOINTS
 	$(BIN)/python -m validation.suites.checkpoints $(CHECKPOINTS)
+	$(BIN)/python -m validation.suites.written_checkpoints $(CHECKPOINTS)
 endif
 
 benchmark: $(VENV)/.has-peers $(NEWEST_VENV)/.has-test

@@ -35,6 +35,7 @@ LAYERS += [
 ]
 # The same within `llm`, whose first three modules serve all of its folders.
 LLM_LAYERS = ["display", "progress", "problems", "model", "checkpoint", "evaluation", "deployment"]
+LLM_LAYERS += ["quantising"]
 
 
 def imports(path):

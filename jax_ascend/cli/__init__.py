@@ -28,7 +28,7 @@ BUG = 70  # EX_SOFTWARE. Python's own status for a traceback is 1, which here is
 _BROKEN_PIPE = 141
 _COMMANDS = (
     *("demo", "run", "check", "golden", "compare"),
-    *("evaluate", "generate", "check-model", "launch"),
+    *("evaluate", "quantize", "generate", "check-model", "launch"),
 )
 
 

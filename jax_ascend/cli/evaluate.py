@@ -18,11 +18,29 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--revision", metavar="REV", help="its branch, tag or commit on the Hub")
     parser.add_argument(
         "--skip",
-        type=_comma_separated,
+        type=comma_separated,
         action="extend",
         default=[],
         metavar="PATTERNS",
         help="linear layers that a scheme leaves unquantised, such as 'down_proj,layers.0.*'",
+    )
+
+
+def add_text_arguments(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument(
+        "--text",
+        type=Path,
+        metavar="FILE",
+        help=f"the text to {purpose} (default: a short built-in one)",
+    )
+    parser.add_argument(
+        "--encoding", metavar="NAME", help="the text's encoding (default: UTF-8, -16 or -32)"
+    )
+    parser.add_argument(
+        "--max-tokens", type=int, metavar="N", help="take the first N tokens (default: all)"
+    )
+    parser.add_argument(
+        "--window", type=int, default=512, metavar="N", help="tokens per window (default: 512)"
     )
 
 
@@ -33,30 +51,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FLOAT",
         help="the float checkpoint that a quantised one was made from",
     )
-    parser.add_argument(
-        "--text",
-        type=Path,
-        metavar="FILE",
-        help="the text to score (default: a short built-in one)",
-    )
-    parser.add_argument(
-        "--encoding", metavar="NAME", help="the text's encoding (default: UTF-8, -16 or -32)"
-    )
+    add_text_arguments(parser, "score")
     parser.add_argument(
         "--scheme",
-        type=_comma_separated,
+        type=comma_separated,
         action="extend",
         metavar="A,B",
         help="for a float model, any of bf16, w8a8, w8a16, w4a8, w4a4, fp8, hif8, mxfp8, mxfp4 "
         "and w4a8-mx (default: all that the chip has)",
     )
     parser.add_argument("--soc", metavar="CHIP", help="the chip (default: ascend950)")
-    parser.add_argument(
-        "--max-tokens", type=int, metavar="N", help="score the first N tokens (default: all)"
-    )
-    parser.add_argument(
-        "--window", type=int, default=512, metavar="N", help="tokens per window (default: 512)"
-    )
     parser.add_argument("--json", action="store_true", help="print JSON, with every layer's SNR")
     add_plot_argument(parser, "every layer's SNR")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
@@ -95,5 +99,5 @@ def _input_paths(arguments: argparse.Namespace) -> list[Path]:
     return [*checkpoint, arguments.text] if arguments.text else checkpoint
 
 
-def _comma_separated(text: str) -> list[str]:
+def comma_separated(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]

@@ -89,7 +89,7 @@ class Checkpoint:
     @property
     def dtype(self) -> str:
         """The model's 16-bit type. The quantised operators take no float32."""
-        table = self.tensors.get(f"{EMBEDDING}.weight")
+        table = None if self.stated_dtype else self.tensors.get(f"{EMBEDDING}.weight")
         name = self.stated_dtype or (table and table.word.name)
         return "float16" if name == "float16" else "bfloat16"
 

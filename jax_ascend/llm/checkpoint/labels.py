@@ -13,6 +13,7 @@ from jax_ascend.llm.model.config import HEAD
 from jax_ascend.llm.model.settings import Settings
 
 COMPRESSED_TENSORS = "compressed-tensors"
+INT8_CACHE = "C8"
 _LINEAR = "Linear"
 _EXTRA_QUANTISERS = ("fa_quant_type", "indexer_quant_type", "reduce_quant_type")
 _FORMATS_WITH_ACTIVATIONS = ("int-quantized", "float-quantized", "naive-quantized")
@@ -53,7 +54,7 @@ class Labels:
 
     @property
     def has_int8_cache(self) -> bool:
-        return self.description is not None and self.description.get("kv_cache_type") == "C8"
+        return self.description is not None and self.description.get("kv_cache_type") == INT8_CACHE
 
 
 def read_labels(checkpoint: Checkpoint) -> Labels:

@@ -1,6 +1,5 @@
 """From a checkpoint to a `Model`, with every refusal before the first weight is read."""
 
-import collections
 import dataclasses
 import os
 import warnings
@@ -50,16 +49,36 @@ def load_model(
     checkpoint = Checkpoint(model, revision)
     config = checkpoint.config
     if checkpoint.is_quantised:
-        refuse_requantising(checkpoint, scheme is not None or bool(skip))
+        refuse_requantising(checkpoint.name, scheme is not None or bool(skip))
         return Loader.as_stored(checkpoint, chip).load(progress)
     fitted = fitted or chip_fitting.fit_scheme(REFERENCE, chip)
     return Loader.by_scheme(checkpoint, fitted, chip, select(config, skip)).load(progress)
 
 
-def refuse_requantising(checkpoint: Checkpoint, is_asked_for: bool) -> None:
+def soc_of(model: object, soc: str | None) -> str:
+    """The chip that is given, or else that of a `Model`. A quantised one runs on no other."""
+    if not isinstance(model, Model):
+        return choose_soc(soc)
+    chip = choose_soc(soc or model.soc)
+    if model.is_quantised and chip != model.soc:
+        raise UserValueError(
+            f"{model} was quantised or loaded for that chip, but `soc` is {chip}. Leave `soc` out."
+        )
+    return chip
+
+
+def checkpoint_of(model: str | os.PathLike[str] | Model, revision: str | None) -> Checkpoint:
+    if not isinstance(model, Model):
+        return Checkpoint(model, revision)
+    if revision is not None:
+        raise UserValueError("`revision` is given, but the model is already loaded. Leave it out.")
+    return Checkpoint.behind(model)
+
+
+def refuse_requantising(name: str, is_asked_for: bool) -> None:
     if is_asked_for:
         raise UserValueError(
-            f"{checkpoint.name} is already quantised, and runs as it is stored. Give no scheme and "
+            f"{name} is already quantised, and runs as it is stored. Give no scheme and "
             "nothing to skip, or use the checkpoint that it was made from."
         )
 
@@ -95,9 +114,7 @@ class Loader:
         labelled = StoragePlan.of_labels(checkpoint.config, checkpoint.dtype, labels)
         chip_fitting.refuse_unreadable(labelled)
         plan = chip_fitting.fit_plan(_verified(checkpoint, labelled, labels), soc, True)
-        schemes = [part.layout.scheme for *_, parts in plan for part in parts]
-        counts = collections.Counter([s for s in schemes if s.quantises] or schemes)
-        return cls(checkpoint, plan, counts.most_common(1)[0][0], soc)
+        return cls(checkpoint, plan, plan.commonest_scheme, soc)
 
     def load(self, progress: bool, sibling: Model | None = None) -> Model:
         """A `sibling` from the same checkpoint lends its embedding and head, if the types agree."""

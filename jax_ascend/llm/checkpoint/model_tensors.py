@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jax_ascend.llm.checkpoint.labels import INT8_CACHE
 from jax_ascend.llm.checkpoint.layouts import FLOAT_LABEL
 from jax_ascend.llm.checkpoint.stored_tensors import stored_parts
 from jax_ascend.llm.checkpoint.written_labels import layout_for
@@ -51,6 +52,8 @@ def labelled_tensors(model: Model) -> Iterator[Labelled]:
             yield Labelled(in_layer(layer, f"{name}.weight"), host.norms[name][layer])
             if name in host.biases:
                 yield Labelled(in_layer(layer, f"{name}.bias"), host.biases[name][layer])
+        for name, vectors in host.cache_vectors.items():
+            yield Labelled(in_layer(layer, name), vectors[layer], INT8_CACHE)
         if config.mixture and config.has_experts(layer) and ROUTER_BIAS in host.biases:
             slot = config.mixture.layers.index(layer)
             yield Labelled(in_layer(layer, ROUTER_BIAS), host.biases[ROUTER_BIAS][slot])

@@ -24,7 +24,7 @@ from jax_ascend.llm.checkpoint.contents import (
     Checkpoint,
 )
 from jax_ascend.llm.checkpoint.destination import COMPANIONS, RECIPE, Destination
-from jax_ascend.llm.checkpoint.labels import read_labels
+from jax_ascend.llm.checkpoint.labels import INT8_CACHE, read_labels
 from jax_ascend.llm.checkpoint.layouts import FLOAT_LABEL
 from jax_ascend.llm.checkpoint.loading import Loader
 from jax_ascend.llm.checkpoint.model_tensors import Labelled, labelled_tensors, linear_layers
@@ -68,7 +68,7 @@ def save_model(
     source = Checkpoint.behind(model)
     if not isinstance(shard_bytes, numbers.Integral) or shard_bytes < 1:
         raise UserValueError(f"`shard_bytes` is {shard_bytes!r}, but must be a positive integer.")
-    if source.config != model.config:
+    if model.config not in (source.config, source.config.with_int8_cache()):
         raise UserValueError(
             f"The config.json of {source.name}, which the model came from, does not describe it. "
             "Correct that file, and load the model again."
@@ -111,15 +111,15 @@ def _is_unchanged(model: Model, source: Checkpoint) -> bool:
     if not (source.is_quantised and read_labels(source).description):
         return False
     loaded = Loader.as_stored(source, model.soc).load(progress=False)
-    (mine, form), (theirs, stored_form) = (jax.tree.flatten(m.anonymous) for m in (model, loaded))
-    return form == stored_form and all(map(_has_same_bytes, mine, theirs))
+    pair = model.anonymous, loaded.anonymous
+    forms = set(map(jax.tree.structure, pair))
+    return len(forms) == 1 and jax.tree.all(jax.tree.map(_has_same_bytes, *pair))
 
 
 def _has_same_bytes(first: jax.Array, second: jax.Array) -> bool:
     is_alike = (first.shape, first.dtype) == (second.shape, second.dtype)
-    return is_alike and np.array_equal(
-        *(np.ravel(np.asarray(a)).view("u1") for a in (first, second))
-    )
+    mine, theirs = (np.ravel(np.asarray(array)).view("u1") for array in (first, second))
+    return is_alike and np.array_equal(mine, theirs)
 
 
 def _as_it_was(source: Checkpoint) -> _Contents:
@@ -154,15 +154,17 @@ def _from_weights(model: Model, source: Checkpoint) -> _Contents:
         yield from labelled_tensors(model)
         yield from _speculative_layers(source)
 
-    if not counts:
+    if not (counts or model.config.has_int8_cache):
         return _Contents(tensors(), None)
     description = {
         "version": "1.0.0",
-        "model_quant_type": counts.most_common(1)[0][0],
+        "model_quant_type": max(counts, key=counts.__getitem__, default=FLOAT_LABEL),
         "group_size": MX_BLOCK if has_mx else 0,
         "metadata": {},
         "optional": source.description.get("optional", {}) if source.description else {},
     }
+    if model.config.has_int8_cache:
+        description |= dict.fromkeys(("kv_cache_type", "kv_quant_type"), INT8_CACHE)
     return _Contents(tensors(), description)
 
 
@@ -202,7 +204,7 @@ def _recipe(model: Model, source: Checkpoint) -> dict[str, object]:
     """It names a folder without its path, since checkpoints get published."""
     assert model.origin is not None
     place, revision, steps = model.origin
-    record = {
+    record: dict[str, object] = {
         "jax_ascend": jax_ascend.__version__,
         "source": Path(place).name if Path(place).is_absolute() else place,
         "revision": revision,

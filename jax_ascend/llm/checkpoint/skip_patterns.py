@@ -10,12 +10,16 @@ from jax_ascend.llm.model.config import EMBEDDING, EXPERT_MLP, HEAD, Config
 Skipped = frozenset[tuple[int, str]]
 
 
+def patterns_in(skip: str | Sequence[str]) -> list[str]:
+    return skip.split(",") if isinstance(skip, str) else list(skip)
+
+
 def select(config: Config, skip: str | Sequence[str]) -> Skipped:
     """A pattern that matches one part of a projection skips all its parts.
 
     A layer's routed experts are one product, so they are all skipped together.
     """
-    patterns = skip.split(",") if isinstance(skip, str) else list(skip)
+    patterns = patterns_in(skip)
     if not patterns:
         return frozenset()
     names = {
@@ -27,8 +31,8 @@ def select(config: Config, skip: str | Sequence[str]) -> Skipped:
     }
     skipped = set()
     for pattern in patterns:
-        matched = {place for name, place in names.items() if _matches(name, pattern)}
-        if not matched and not any(_matches(name, pattern) for name in (EMBEDDING, HEAD)):
+        matched = {place for name, place in names.items() if matches(name, pattern)}
+        if not matched and not any(matches(name, pattern) for name in (EMBEDDING, HEAD)):
             first, *_, last = names
             raise UserValueError(
                 f"The skip pattern {pattern!r} matches no linear layer. Their names run from "
@@ -49,6 +53,6 @@ def skipped_names(config: Config, skipped: Skipped) -> tuple[str, ...]:
     )
 
 
-def _matches(name: str, pattern: str) -> bool:
+def matches(name: str, pattern: str) -> bool:
     """Whole dotted components match, so `layers.1` does not take in `layers.10`."""
     return fnmatchcase(f".{name}.", f"*.{pattern.strip('. ')}.*")

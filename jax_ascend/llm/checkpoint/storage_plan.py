@@ -1,5 +1,6 @@
 """How every linear layer of a model is stored, settled before any weight is read."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -10,6 +11,8 @@ from jax_ascend.llm.checkpoint.labels import Labels
 from jax_ascend.llm.checkpoint.layouts import Expected, Layout
 from jax_ascend.llm.checkpoint.skip_patterns import Skipped
 from jax_ascend.llm.model.config import EXPERT_MLP, ROUTER, Config, Projection
+from jax_ascend.llm.model.decoder import Model
+from jax_ascend.llm.model.stacked_weights import Apart
 from jax_ascend.nn.schemes import SCHEMES, Scheme
 
 UNLABELLED = layouts.unreadable("no label")
@@ -67,6 +70,21 @@ class StoragePlan:
         return cls._of(config, dtype, layout_of)
 
     @classmethod
+    def of_floats(cls, config: Config, dtype: str) -> "StoragePlan":
+        layout = Layout(layouts.FLOAT_LABEL, dataclasses.replace(layouts.FLOAT.scheme, dtype=dtype))
+        return cls._of(config, dtype, lambda *_: layout)
+
+    @classmethod
+    def of_model(cls, model: Model) -> "StoragePlan":
+        def layout_of(layer: int, key: str, name: str) -> Layout:
+            weights = model.projections[key].kinds[model.projections[key].kind_of[layer] or 0]
+            if isinstance(weights, Apart):
+                weights = weights.parts[model.config.projections[key].names(layer).index(name)]
+            return layouts.quantised_on_loading(weights.scheme)
+
+        return cls._of(model.config, model.embedding.dtype.name, layout_of)
+
+    @classmethod
     def _of(
         cls, config: Config, dtype: str, layout_of: Callable[[int, str, str], Layout]
     ) -> "StoragePlan":
@@ -86,6 +104,23 @@ class StoragePlan:
         """Each decoder layer's index, with each of its projections' key and parts."""
         for layer, projections in enumerate(self.parts):
             yield from ((layer, key, parts) for key, parts in projections.items())
+
+    @property
+    def commonest_scheme(self) -> Scheme:
+        """Among those that quantise, if any does."""
+        schemes = [part.layout.scheme for *_, parts in self for part in parts]
+        counts = collections.Counter([s for s in schemes if s.quantises] or schemes)
+        return counts.most_common(1)[0][0]
+
+    def scheme_of(self, layer: int, key: str) -> Scheme:
+        """That of a projection whose parts are stored alike."""
+        return self.parts[layer][key][0].layout.scheme
+
+    def layers_by_scheme(self, key: str) -> dict[Scheme, list[int]]:
+        found: dict[Scheme, list[int]] = {}
+        for layer in (layer for layer, parts in enumerate(self.parts) if key in parts):
+            found.setdefault(self.scheme_of(layer, key), []).append(layer)
+        return found
 
     def with_parts(self, change: Callable[[int, str, Parts], Parts]) -> "StoragePlan":
         layers = (

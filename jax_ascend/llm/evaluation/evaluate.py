@@ -3,9 +3,7 @@
 import dataclasses
 import functools
 import math
-import numbers
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 
 import jax
@@ -14,21 +12,19 @@ import numpy as np
 from jax_ascend.core.errors import UserValueError
 from jax_ascend.llm.checkpoint import chip_fitting
 from jax_ascend.llm.checkpoint.contents import Checkpoint
-from jax_ascend.llm.checkpoint.loading import refuse_requantising
+from jax_ascend.llm.checkpoint.loading import checkpoint_of, refuse_requantising, soc_of
 from jax_ascend.llm.checkpoint.skip_patterns import select, skipped_names
 from jax_ascend.llm.evaluation import layer_snr, scheme_comparison, scoring, smoothing_detection
 from jax_ascend.llm.evaluation.report import Report, SchemeResult
 from jax_ascend.llm.evaluation.scoring import Sums
-from jax_ascend.llm.evaluation.text import read_text
-from jax_ascend.llm.evaluation.tokens import TokenFile, tokenise
+from jax_ascend.llm.evaluation.tokens import Text, TokenFile
 from jax_ascend.llm.model.decoder import Model
 from jax_ascend.llm.progress import track
-from jax_ascend.nn.operands import choose_soc
 from jax_ascend.nn.schemes import SCHEMES, Scheme
 
 
 def evaluate(
-    model: str | os.PathLike[str],
+    model: str | os.PathLike[str] | Model,
     *,
     text: str | os.PathLike[str] | None = None,
     schemes: str | Scheme | Sequence[str | Scheme] | None = None,
@@ -39,57 +35,50 @@ def evaluate(
     devices: Sequence[jax.Device] | None = None,
     progress: bool = True,
     encoding: str | None = None,
-    reference: str | os.PathLike[str] | None = None,
+    reference: str | os.PathLike[str] | Model | None = None,
     revision: str | None = None,
 ) -> Report:
     """Measures what quantising costs a model. docs/models.md defines the figures.
 
-    A float checkpoint is scored under each scheme, against bf16. A quantised one is scored as it
+    A float model is scored under each scheme, against bf16. A quantised one is scored as it
     is stored, against `reference`. A named scheme that the chip lacks raises `AclnnError` before
     any file is read or downloaded.
 
     Args:
-      model: a Hub name or a folder, as for `load_model`.
+      model: a Hub name or a folder, as for `load_model`, or a `Model`.
       text: a string, or the `pathlib.Path` of a file. The default is a short built-in text.
       schemes: names in `SCHEMES`, or `Scheme`s. The default is all that the chip and model allow.
-      soc: the chip; by default that of `use_soc`, or ascend950.
+      soc: the chip; by default that of the `Model` or of `use_soc`, or ascend950.
       max_tokens: how many tokens to take from the start. The default is all.
       window: the tokens are cut into windows of this length, each scored with no earlier context.
       skip: patterns of the linear layers to leave unquantised, such as "down_proj" or "layers.0.*".
       devices: the JAX devices that share the windows. The default is all local ones.
       progress: whether to show progress on stderr.
       encoding: that of the text file, such as "gbk". UTF-8, UTF-16 and UTF-32 need none.
-      reference: the float checkpoint that a quantised `model` was made from. Without it, only the
-        perplexity is measured.
+      reference: the float checkpoint or `Model` that a quantised `model` was made from. Without
+        it only the perplexity is measured, unless `model` is a `Model` that knows its source.
       revision: a branch, tag or commit of `model` on the Hub.
     """
-    _check_count("window", window)
-    if max_tokens is not None:
-        _check_count("max_tokens", max_tokens)
-    chip = choose_soc(soc)
+    source, chip = Text(text, encoding, max_tokens, window), soc_of(model, soc)
     named = None if schemes is None else scheme_comparison.named_schemes(schemes, chip)
     if named is None:  # Every chip that runs a model at all has this one.
         chip_fitting.fit_scheme(SCHEMES["w8a8"], chip)
-    pieces = read_text(text, encoding)
-    checkpoint = Checkpoint(model, revision)
+    checkpoint, held = checkpoint_of(model, revision), model if isinstance(model, Model) else None
     config = checkpoint.config
-    if checkpoint.is_quantised:
-        refuse_requantising(checkpoint, named is not None or bool(skip))
-        comparison = scheme_comparison.against_source(checkpoint, reference, chip)
+    if (held or checkpoint).is_quantised or (held and reference is not None):
+        refuse_requantising(str(held or checkpoint.name), named is not None or bool(skip))
+        comparison = scheme_comparison.against_source(checkpoint, reference, chip, held)
     elif reference is None:
-        comparison = scheme_comparison.among_schemes(checkpoint, named, chip, select(config, skip))
+        skipped = select(config, skip)
+        comparison = scheme_comparison.among_schemes(checkpoint, named, chip, skipped, held)
     else:
         raise UserValueError(
             f"{checkpoint.name} is not quantised, so it is its own reference. Leave `reference` "
             "out, or name the quantised checkpoint first."
         )
 
-    with tempfile.TemporaryFile() as file:
-        runs = tokenise(checkpoint.tokenizer(), track(pieces, "text, pieces", None, progress))
-        tokens = TokenFile.write(file, runs, max_tokens, config.vocabulary)
-        runs.close()
-        scorer = _Scorer(tokens, int(window), devices or jax.local_devices(), progress)
-        results = scorer.results(comparison)
+    with source.tokens(checkpoint, progress) as tokens:
+        results = _Scorer(tokens, devices or jax.local_devices(), progress).results(comparison)
 
     comparison.notes.extend(scheme_comparison.unserved_notes(comparison, chip))
     comparison.notes.extend(
@@ -102,20 +91,12 @@ def evaluate(
         checkpoint.name,
         chip,
         tokens.count,
-        tokens.count - scorer.windows,
-        scorer.window,
+        tokens.count - len(tokens),
+        int(window),
         results,
         skipped_names(config, select(config, skip)),
         tuple(comparison.notes),
     )
-
-
-def _check_count(argument: str, value: int) -> None:
-    if not isinstance(value, numbers.Integral) or value < 2:
-        raise UserValueError(
-            f"`{argument}` is {value!r}, but must be an integer of 2 or more: the first token "
-            "is not predicted."
-        )
 
 
 def _head_notes(checkpoint: Checkpoint, model: Model) -> Iterator[str]:
@@ -129,13 +110,8 @@ def _head_notes(checkpoint: Checkpoint, model: Model) -> Iterator[str]:
 @dataclasses.dataclass(frozen=True)
 class _Scorer:
     tokens: TokenFile
-    window: int
     devices: Sequence[jax.Device]
     progress: bool
-
-    @property
-    def windows(self) -> int:
-        return math.ceil(self.tokens.count / self.window)
 
     def results(self, comparison: scheme_comparison.Comparison) -> dict[str, SchemeResult]:
         """The first is the baseline's."""
@@ -170,11 +146,11 @@ class _Scorer:
         return {name: SchemeResult(perplexity, kl, top1, baseline.weight_bytes, {}, kl)} | results
 
     def _sums(self, name: str, baseline: Model, model: Model | None, probes: bool) -> Sums:
-        devices = self.devices[: self.windows]
-        batches = self.tokens.batches(min(self.window, self.tokens.count), len(devices))
+        devices = self.devices[: len(self.tokens)]
+        batches = self.tokens.batches(len(devices))
         scored = scoring.score(baseline, model, batches, devices, probes)
         # Adding on the host, in the text's order, makes the figures independent of the devices.
         return functools.reduce(
             functools.partial(jax.tree.map, np.add),
-            track(scored, f"{name}, windows", self.windows, self.progress),
+            track(scored, f"{name}, windows", len(self.tokens), self.progress),
         )

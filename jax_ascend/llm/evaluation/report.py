@@ -36,7 +36,7 @@ class Report:
 
     Attributes:
       tokens: how many were read. `predictions` is fewer by the first token of each window.
-      schemes: the results by name, starting with the reference. A quantised checkpoint is "stored".
+      schemes: the results by name, starting with the reference. A quantised model is "stored".
       skipped: the linear layers that the patterns left unquantised.
       notes: what a reader needs to know about this run.
     """
@@ -52,7 +52,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The report for strict JSON: a figure that is not finite becomes `None`."""
-        return _finite(dataclasses.asdict(self))
+        return display.as_data(self)
 
     def __repr__(self) -> str:
         return display.as_text(self._tables(), self._remarks())
@@ -92,9 +92,3 @@ def _divergence(result: SchemeResult) -> str:
         return "-"
     error = f" +- {result.kl_error:.4f}" if result.kl_error > 0 else ""
     return f"{result.kl_divergence:.4f}{error}"
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    return None if isinstance(value, float) and not math.isfinite(value) else value

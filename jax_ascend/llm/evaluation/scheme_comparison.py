@@ -9,10 +9,12 @@ from jax_ascend.core.errors import AclnnError, UnfitSchemeError, UserValueError
 from jax_ascend.core.soc import DEFAULT_SOC, resolve_soc
 from jax_ascend.llm.checkpoint import chip_fitting
 from jax_ascend.llm.checkpoint.contents import Checkpoint
-from jax_ascend.llm.checkpoint.loading import Loader
+from jax_ascend.llm.checkpoint.loading import Loader, checkpoint_of
 from jax_ascend.llm.checkpoint.served_labels import why_unserved
 from jax_ascend.llm.checkpoint.skip_patterns import Skipped
 from jax_ascend.llm.checkpoint.storage_plan import is_for_experts
+from jax_ascend.llm.evaluation.held_models import AsItIs, converting
+from jax_ascend.llm.model.decoder import Model
 from jax_ascend.nn.operands import accepts
 from jax_ascend.nn.schemes import REFERENCE, SCHEMES, Scheme, find_scheme
 
@@ -42,15 +44,20 @@ def named_schemes(schemes: str | Scheme | Sequence[str | Scheme], soc: str) -> l
 
 
 def among_schemes(
-    checkpoint: Checkpoint, named: list[Scheme] | None, soc: str, skipped: Skipped
+    checkpoint: Checkpoint,
+    named: list[Scheme] | None,
+    soc: str,
+    skipped: Skipped,
+    held: Model | None = None,
 ) -> Comparison:
     """A scheme that does not fit the model is refused if named, and otherwise left with a note."""
     reference_chip = soc if resolve_soc(soc).has_bfloat16 else DEFAULT_SOC.name
-    baseline = Loader.by_scheme(checkpoint, REFERENCE, reference_chip, skipped)
+    baseline = converting(held, Loader.by_scheme(checkpoint, REFERENCE, reference_chip, skipped))
     comparison = Comparison((REFERENCE.name, baseline), {}, [])
     for scheme in _usual_schemes(checkpoint, soc) if named is None else named:
         try:
-            comparison.rivals[scheme.name] = Loader.by_scheme(checkpoint, scheme, soc, skipped)
+            loader = Loader.by_scheme(checkpoint, scheme, soc, skipped)
+            comparison.rivals[scheme.name] = converting(held, loader)
         except (AclnnError, UnfitSchemeError) as error:
             if named is not None:
                 raise
@@ -64,14 +71,22 @@ def among_schemes(
 
 
 def against_source(
-    checkpoint: Checkpoint, source: str | os.PathLike[str] | None, soc: str
+    checkpoint: Checkpoint,
+    source: str | os.PathLike[str] | Model | None,
+    soc: str,
+    held: Model | None,
 ) -> Comparison:
-    """A quantised checkpoint, and its float source in the same 16-bit type."""
-    if source is None:
+    """A quantised checkpoint, or the model `held`, and its float source in the same 16-bit type."""
+
+    def as_stored() -> Loader:
+        return AsItIs.of(held, checkpoint) if held else Loader.as_stored(checkpoint, soc)
+
+    if source is None and checkpoint.is_quantised:
         note = "Name the float checkpoint as the reference to see what quantising cost."
-        return Comparison((STORED, Loader.as_stored(checkpoint, soc)), {}, [note])
-    original = Checkpoint(source)
-    if original.is_quantised:
+        return Comparison((STORED, as_stored()), {}, [note])
+    original = Checkpoint(*checkpoint.origin[:2]) if source is None else checkpoint_of(source, None)
+    floats = source if isinstance(source, Model) else None
+    if (floats or original).is_quantised:
         raise UserValueError(
             f"The reference {original.name} is quantised. Name the float checkpoint that "
             f"{checkpoint.name} was made from."
@@ -86,10 +101,10 @@ def against_source(
             f"{mine[name]!s:.80} in one and {theirs.get(name)!s:.80} in the other. Name the "
             "checkpoint that it was made from as the reference."
         )
-    stored = Loader.as_stored(checkpoint, soc)
-    is_bfloat16 = checkpoint.dtype == REFERENCE.dtype
+    stored = as_stored()
+    is_bfloat16 = stored.plan.dtype == REFERENCE.dtype
     scheme = REFERENCE if is_bfloat16 else Scheme("f16", dtype="float16")
-    baseline = Loader.by_scheme(original, scheme, soc, frozenset())
+    baseline = converting(floats, Loader.by_scheme(original, scheme, soc, frozenset()))
     return Comparison((scheme.name, baseline), {STORED: stored}, [])
 
 

@@ -47,12 +47,26 @@ class Sums(NamedTuple):
             return float(np.exp(loss / self.predictions))
 
     def divergence_error(self) -> float:
-        """The standard error of the mean divergence. A single run gives NaN."""
-        if self.runs < 2:
-            return math.nan
-        mean = self.divergence / self.predictions
-        squares = np.maximum(self.moments @ [1, -2 * mean, mean**2], 0)
-        return float(np.sqrt(squares * self.runs / (self.runs - 1)) / self.predictions)
+        return standard_error(self.divergence, self.predictions, self.runs, self.moments)
+
+
+def by_run(per_token: jax.Array, length: jax.Array) -> jax.Array:
+    """The sums of a figure over each run of a window's predictions."""
+    counted = jnp.where(jnp.arange(len(per_token)) < length - 1, per_token.astype(jnp.float32), 0)
+    return jnp.pad(counted, (0, -len(counted) % _RUN)).reshape(-1, _RUN).sum(1)
+
+
+def moments(sums: Any, counts: Any) -> list[Any]:
+    return [(a * b).sum() for a, b in ((sums, sums), (sums, counts), (counts, counts))]
+
+
+def standard_error(total: float, predictions: float, runs: int, moments: np.ndarray) -> float:
+    """That of a figure's mean over the predictions. A single run gives NaN."""
+    if runs < 2:
+        return math.nan
+    mean = total / predictions
+    squares = np.maximum(moments @ [1, -2 * mean, mean**2], 0)
+    return float(np.sqrt(squares * runs / (runs - 1)) / predictions)
 
 
 class Windows(NamedTuple):
@@ -105,21 +119,14 @@ def _score_window(
     readouts = [(hidden, reference.head)]
     if model is not None:
         readouts.append((forward(model, tokens, positions).hidden, model.head))
-    losses, best, divergence = _read_out(readouts, jnp.roll(tokens, -1))
-
-    def by_run(per_token: jax.Array) -> jax.Array:
-        counted = jnp.where(positions < length - 1, per_token.astype(jnp.float32), 0)
-        return jnp.pad(counted, (0, -len(counted) % _RUN)).reshape(-1, _RUN).sum(1)
-
+    losses, best, divergence = read_out(readouts, jnp.roll(tokens, -1))
     agrees = (best[0] == best[-1]) & ~jnp.isnan(losses[-1])
     reference_loss, loss, kl, agreements = (
-        by_run(values).sum() for values in (losses[0], losses[-1], divergence, agrees)
+        by_run(values, length).sum() for values in (losses[0], losses[-1], divergence, agrees)
     )
-    sums, counts = by_run(divergence), by_run(jnp.ones_like(divergence))
-    moments = jnp.stack([sums * sums, sums * counts, counts * counts]).sum(1)
-    return Sums(
-        length - 1, reference_loss, loss, kl, agreements, (counts > 0).sum(), moments, energy
-    )
+    sums, counts = by_run(divergence, length), by_run(jnp.ones_like(divergence), length)
+    runs, products = (counts > 0).sum(), jnp.stack(moments(sums, counts))
+    return Sums(length - 1, reference_loss, loss, kl, agreements, runs, products, energy)
 
 
 class _Softmax(NamedTuple):
@@ -137,7 +144,7 @@ class _Softmax(NamedTuple):
         return _Softmax(peak, mass, best)
 
 
-def _read_out(
+def read_out(
     readouts: Sequence[tuple[jax.Array, jax.Array]], targets: jax.Array
 ) -> tuple[list[jax.Array], list[jax.Array], jax.Array]:
     """Each (hidden, head) pair's loss and best token, and the KL divergence of first from last."""

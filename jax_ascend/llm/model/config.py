@@ -222,6 +222,10 @@ class Config:
         names = ("self_attn.q_norm", "self_attn.k_norm") if self.qk_norm else ()
         return dict.fromkeys(names, self.head_width)
 
+    def inner_norms(self) -> dict[str, str]:
+        """The norms within attention that feed a projection and nothing else, by its key."""
+        return {}
+
     def attention_pairs(self) -> list[tuple[Channels, Channels]]:
         """Channels that meet in a product, so that a factor can move from one to the other."""
         qkv = self.projections["qkv"]

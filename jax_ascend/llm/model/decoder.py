@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -73,6 +73,12 @@ class Model:
         return self.embedding if self.untied_head is None else self.untied_head
 
     @property
+    def is_quantised(self) -> bool:
+        """Whether any linear layer is, or the cache."""
+        stacks = self.projections.values()
+        return self.config.has_int8_cache or any(any(stack.is_quantised) for stack in stacks)
+
+    @property
     def weight_bytes(self) -> int:
         """The size of all that it stores, scales and embeddings included."""
         return stored_bytes(self)
@@ -137,7 +143,7 @@ def _logits(model: Model, tokens: jax.Array) -> jax.Array:
 
 State = tuple[Pair, Blocks | None]  # What one layer hands to the next.
 Step = Callable[[Layer, State], State]
-Readings = dict[str, jax.Array]
+Readings = dict[str, Any]
 
 
 class Decoder(Protocol):

@@ -24,12 +24,12 @@ if TYPE_CHECKING:
 class Probe(Protocol):
     """Measures projections as a model runs. Routed experts go by the key of their last one."""
 
-    def blank(self) -> dict[str, jax.Array]:
-        """Zeros for each key that it measures."""
+    def blank(self) -> dict[str, Any]:
+        """For each key that it measures, a reading of zeros: an array, or any pytree."""
 
-    def projection(self, key: str, layer: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array: ...
+    def projection(self, key: str, layer: jax.Array, x: jax.Array, y: jax.Array) -> Any: ...
 
-    def experts(self, layer: jax.Array, x: jax.Array, routing: Routing) -> jax.Array: ...
+    def experts(self, layer: jax.Array, x: jax.Array, routing: Routing) -> Any: ...
 
 
 class ScannedLayer(Layer):
@@ -40,7 +40,7 @@ class ScannedLayer(Layer):
         model: "Model",
         index: jax.Array,
         probe: Probe | None = None,
-        readings: dict[str, jax.Array] | None = None,
+        readings: dict[str, Any] | None = None,
     ) -> None:
         self.config, self.readings = model.config, readings or {}
         self._model, self._index, self._probe = model, index, probe
@@ -74,7 +74,7 @@ class ScannedLayer(Layer):
         return super().attend(qkv, batch.in_layer(self._index), blocks)
 
     def mlp_block(self, hidden: jax.Array, residual: jax.Array) -> Pair:
-        def run(block: Callable[..., Pair]) -> tuple[Pair, dict[str, jax.Array]]:
+        def run(block: Callable[..., Pair]) -> tuple[Pair, dict[str, Any]]:
             # A branch may not change this layer's readings, so it works on a copy.
             layer = ScannedLayer(self._model, self._index, self._probe, dict(self.readings))
             return block(layer, hidden, residual), layer.readings

@@ -5,7 +5,7 @@ import difflib
 import functools
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ import numpy as np
 
 import jax_ascend as ja
 from jax_ascend.core.errors import UserValueError
-from jax_ascend.llm.model.config import HEAD
+from jax_ascend.llm.model.config import HEAD, Config
 from jax_ascend.llm.model.scanned_layer import ScannedLayer
 from jax_ascend.nn.methods.float_inputs import Unquantized
 from jax_ascend.nn.methods.w4a8 import W4A8
@@ -63,12 +63,23 @@ def single_layer(model: "Model", name: str) -> Callable[[ArrayOrWrapper], jax.Ar
     return layer
 
 
-def _find(model: "Model", name: str) -> tuple[Any, int, tuple[int, int]]:
-    """What runs the layer, its K, and where its columns start and end."""
-    config = model.config
+class Place(NamedTuple):
+    """Where a linear layer is: in which part of which projection, and of which expert if any."""
+
+    layer: int
+    key: str
+    part: int
+    expert: int | None = None
+
+    @property
+    def indices(self) -> tuple[int, ...]:
+        return (self.layer,) if self.expert is None else (self.layer, self.expert)
+
+
+def place_of(config: Config, name: str) -> Place:
     expert = int(match[1]) if (match := _EXPERT.search(name)) else 0
     places = {
-        own: (layer, key, part)
+        own: Place(layer, key, part, expert if projection.experts else None)
         for layer in range(config.layers)
         for key, projection in config.projections_of(layer).items()
         for part, own in enumerate(projection.names(layer, expert % (projection.experts or 1)))
@@ -76,10 +87,15 @@ def _find(model: "Model", name: str) -> tuple[Any, int, tuple[int, int]]:
     if name not in places:
         (closest,) = difflib.get_close_matches(name, places, 1, cutoff=0)
         raise UserValueError(f"The model has no linear layer {name!r}. Did you mean {closest!r}?")
-    layer, key, part = places[name]
-    projection = config.projections[key]
+    return places[name]
+
+
+def _find(model: "Model", name: str) -> tuple[Any, int, tuple[int, int]]:
+    """What runs the layer, its K, and where its columns start and end."""
+    layer, key, part, expert = place_of(model.config, name)
+    projection = model.config.projections[key]
     weights: Any
-    if not projection.experts:
+    if expert is None:
         weights, start = _DecoderStep(model, np.int32(layer), key), [0, *projection.splits][part]
     else:  # The decoder runs a layer's experts only all at once.
         weights = model.projections[key].of_layer(layer, expert)

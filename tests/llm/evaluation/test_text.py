@@ -105,7 +105,7 @@ def test_memory_does_not_grow_with_the_text(tokenizer):
         tracemalloc.start()
         with tempfile.TemporaryFile() as file:
             runs = tokenise(tokenizer, itertools.repeat(SAMPLE, repeats))
-            for _ in TokenFile.write(file, runs, None, 600).batches(512, 2):
+            for _ in TokenFile.write(file, runs, None, 600, 512).batches(2):
                 pass
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
@@ -116,6 +116,6 @@ def test_memory_does_not_grow_with_the_text(tokenizer):
 
 def test_the_text_is_read_no_further_than_the_limit():
     with tempfile.TemporaryFile() as file:
-        tokens = TokenFile.write(file, itertools.repeat([1, 2, 3]), 7, 4)
-        batches = [(b.tokens.tolist(), b.lengths.tolist()) for b in tokens.batches(3, 2)]
+        tokens = TokenFile.write(file, itertools.repeat([1, 2, 3]), 7, 4, 3)
+        batches = [(b.tokens.tolist(), b.lengths.tolist()) for b in tokens.batches(2)]
     assert batches == [([[1, 2, 3], [1, 2, 3]], [3, 3]), ([[1, 0, 0], [0, 0, 0]], [1, 0])]

@@ -77,6 +77,9 @@ class LatentConfig(Config):
     def attention_norms(self) -> dict[str, int]:
         return ({_QUERY_NORM: self.query_rank} if self.query_rank else {}) | {KV_NORM: self.kv_rank}
 
+    def inner_norms(self) -> dict[str, str]:
+        return {"query_up": _QUERY_NORM} if self.query_rank else {}
+
     def attention_pairs(self) -> list[tuple[Channels, Channels]]:
         expanded = np.arange(self.projections["kv_up"].outputs).reshape(self.heads, -1)
         values = expanded[:, self.plain_width :].ravel()
