@@ -1,6 +1,7 @@
 """A decode step over paged caches, and a causal prefill."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ from validation.benchmark.timing import Contender, compile_cold, jitted, race
 
 _SEQUENCES, _CONTEXT, _PAGE, _PROMPT, _SIZE = 8, 2048, 128, 4096, 128
 _TORCH, _OVER_TORCH, _TEMPORARIES = "torch", "× torch", "temporaries over query"
-_attention = functools.partial(
+_attention: Callable[..., Any] = functools.partial(
     ja.fused_infer_attention_score, input_layout="TND", scale=_SIZE**-0.5, soc="ascend910b"
 )
 
@@ -34,7 +35,7 @@ def _in_torch(ours: jax.Array, *arrays: jax.Array, is_causal: bool) -> dict[str,
 
 
 def _read(*caches: jax.Array) -> Any:
-    """XLA reads no array as fast as float32 rows of which it takes the largest element."""
+    """The maximum of float32 rows is XLA's fastest way to read an array on all its threads."""
     return [cache.max(-1) for cache in caches]
 
 

@@ -84,7 +84,7 @@ def _unpadded(
     own = {
         "key": tensor(dtype, rows, key_heads, size),
         "value": tensor(dtype, rows, key_heads, value_size or size),
-        "seq_len": np.int32([rows // 3, rows - rows // 3]),
+        "seq_len": np.array([rows // 3, rows - rows // 3], np.int32),
         "soc": soc,
     }
     return _shared(dtype, rows, heads, key_heads, size, value_size or size) | own | changes
@@ -128,7 +128,7 @@ def _random_masked(draw: Draw) -> Arguments:
     arguments = _random(_unpadded, draw)
     dtype, shape = arguments["query"].dtype, draw.choice([(2, 16, 16), (16, 16), (1, 16, 20)])
     hidden = -np.inf if dtype == np.float16 else 1
-    causal = np.where(np.tri(*shape[-2:], dtype=bool), 0, hidden).astype(dtype)
+    causal = np.where(np.tri(shape[-2], shape[-1]), 0, hidden).astype(dtype)
     return arguments | {"mask": np.broadcast_to(causal, shape).copy()}
 
 

@@ -129,7 +129,7 @@ def random_lengths(draw: Draw, batch: int, most: int) -> list[int]:
 def random_call(draw: Draw) -> Arguments:
     layout, sizes = draw.choice(["BNSD", "TND", "BSH", "BSND", "NTD_TND"]), random_sizes(draw)
     dtype, batch, cache_rank = sizes["dtype"], sizes["batch"], draw.choice([0, 3, 4, 5])
-    options = {"cache_rank": cache_rank, "softmax_lse_flag": draw.one_in(2)}
+    options: Arguments = {"cache_rank": cache_rank, "softmax_lse_flag": draw.one_in(2)}
     if cache_rank or "T" not in layout:
         options["actual_seq_lengths_kv"] = random_lengths(draw, batch, sizes["keys"])
     if "T" not in layout:

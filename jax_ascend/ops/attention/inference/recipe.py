@@ -146,8 +146,8 @@ def _attend(call: Request, arrays: Arguments) -> Attended:
         Scoring(call.scale),
         _band(call),
         mask=mask,
-        bias=call.bias and _read(arrays, call.bias),
-        sink=call.sink and _read(arrays, call.sink),
+        bias=_read(arrays, call.bias) if call.bias else None,
+        sink=_read(arrays, call.sink) if call.sink else None,
     )
 
 
