@@ -28,18 +28,29 @@ def fenced(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         # JAX 0.10 writes a result over a dying operand if the first parameter that holds it is read
         # in order, and overlooks any other. Equal operands can be merged after tracing, so every
         # one is returned, which keeps it alive. The barriers keep JAX from dropping them again.
-        return program(inputs), lax.optimization_barrier(inputs)
+        return program(inputs), _barriers(jax.tree.leaves(inputs))
 
     def as_a_call(inputs: Any) -> Any:
         # The CPU back end of JAX 0.10 drops barriers before it fuses, but it leaves a call whole.
         results, kept = set_xla_metadata(with_its_inputs(inputs), inlineable="false")
-        return jax.tree.map(lambda result: lax.optimization_barrier((result, kept))[0], results)
+        return jax.tree.map(lambda result: _after(result, kept), results)
 
-    def barriers(arrays: Any) -> Any:
-        """One for each array, so that a result which nothing uses can still be dropped."""
-        return jax.tree.map(lax.optimization_barrier, arrays)
+    return lambda inputs: _barriers(by_platform(as_a_call, program, _barriers(inputs)))
 
-    return lambda inputs: barriers(by_platform(as_a_call, program, barriers(inputs)))
+
+def _barriers(arrays: Tree) -> Tree:
+    """One for each array, so that a result which nothing uses can still be dropped."""
+    return jax.tree.map(lax.optimization_barrier, arrays)
+
+
+def _after(result: jax.Array, operands: list[jax.Array]) -> jax.Array:
+    """In a `shard_map`, an operand that varies more is no source of it, and would make it vary."""
+
+    def varying(array: jax.Array) -> frozenset[Any]:
+        return jax.typeof(array).manual_axis_type.varying
+
+    sources = [operand for operand in operands if varying(operand) <= varying(result)]
+    return lax.optimization_barrier((result, sources))[0]
 
 
 @step(lambda value: value)
