@@ -28,11 +28,11 @@ def launch(
     operands: Sequence[jax.Array],
     results: Sequence[Type],
     threads: int,
-    aliases: dict[int, int] | None = None,
+    updates_first: bool = False,
 ) -> list[jax.Array]:
     """Runs `nest` on at most `threads`. It checks nothing, so the caller must have.
 
-    `aliases` gives, by the index of an operand, the result that starts out as that operand.
+    With `updates_first`, the first result starts out as the first operand.
     """
     name = machine.register(nest, machine.target_named(processor))
     job = Type(nest.job_shape(min(threads, os.cpu_count() or 1)), np.dtype(np.uint8))
@@ -43,6 +43,7 @@ def launch(
         manual_axis_type=first.manual_axis_type,
     )
     types = [like(*each) for each in (*results, job)]
+    aliases = {0: 0} if updates_first else None
     return list(jax.ffi.ffi_call(name, types, input_output_aliases=aliases)(*operands)[:-1])
 
 

@@ -8,6 +8,7 @@ import sys
 import warnings
 
 import jax
+from jax.core import ShapedArray
 from jax.interpreters import mlir
 
 from jax_ascend.core.errors import UserValueError
@@ -33,7 +34,8 @@ def allows_machine_code(context: mlir.LoweringRuleContext, processor: str) -> bo
     XLA would gather a sharded operand of one, and an export cannot hold one.
     """
     is_wanted = processor != PLAIN and not is_for_export(context)
-    has_data = all(aval.size != 0 for aval in (*context.avals_in, *context.avals_out))
+    types = (*context.avals_in, *context.avals_out)
+    has_data = all(isinstance(each, ShapedArray) and each.size != 0 for each in types)
     return is_wanted and has_data and is_on_one_device(context) and is_available()
 
 

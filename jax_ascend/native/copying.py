@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_ascend.core.checks import Shape
+from jax_ascend.native import calls
 from jax_ascend.native.builder import INT32, WORD, Code, Index, Value
-from jax_ascend.native.calls import launch
 from jax_ascend.native.graph import Type
 from jax_ascend.native.handler import Buffer, Nest
 
@@ -24,7 +24,8 @@ def copy_parts(
     depth = places.shape[1]
     nest = _nest(depth, math.prod(shape[depth:]) * array.dtype.itemsize)
     result, sizes = Type(array.shape, array.dtype), jnp.array(shape[:depth], jnp.int32)
-    return launch(nest, processor, [array, places, parts, sizes], [result], 1, aliases={0: 0})[0]
+    operands = [array, places, parts, sizes]
+    return calls.launch(nest, processor, operands, [result], 1, updates_first=True)[0]
 
 
 @functools.lru_cache(maxsize=1024)

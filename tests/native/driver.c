@@ -2,7 +2,8 @@
 //
 // Standard input has the numbers of arguments and of results, and then each buffer's rank, sizes
 // and length in bytes, all as 64-bit integers. An argument's bytes follow its length. The results
-// go to standard output, but for the last, which is the job. argv[1] says how the pool behaves.
+// go to standard output, but for the last, which is the job. argv[1] says how the pool behaves,
+// and an argv[2] that the handler updates its first argument.
 
 #include <pthread.h>
 #include <stdint.h>
@@ -144,7 +145,8 @@ static void call(void** buffers, int64_t arguments, int64_t results) {
 }
 
 int main(int count, char** words) {
-  CHECK(count == 2);
+  CHECK(count == 2 || count == 3);
+  int updates_first = count == 3;
   pool = words[1];
   int64_t arguments = next_number(), results = next_number(), total = arguments + results;
   CHECK(total <= MOST);
@@ -166,6 +168,7 @@ int main(int count, char** words) {
   for (int at_the_end = 0; at_the_end < 2; at_the_end++) {
     for (int i = 0; i < total; i++) {
       if (i >= arguments) memset(contents[i], at_the_end ? 0xA5 : 0x5A, lengths[i]);
+      if (i == arguments && updates_first) memcpy(contents[i], contents[0], lengths[i]);
       earlier[i] = buffers[i].data;
       int protection = i < arguments ? PROT_READ : PROT_READ | PROT_WRITE;
       buffers[i].data = guarded(contents[i], lengths[i], at_the_end, protection);

@@ -40,9 +40,9 @@ class Driver:
     def installed(self, pool="parallel"):
         """Operators that are called in this block have their machine code run by the driver."""
 
-        def launch(nest, processor, operands, results, threads):
+        def launch(nest, processor, operands, results, threads, updates_first=False):
             self.launches += 1
-            command = [*self.emulator, self.program(nest), pool]
+            command = [*self.emulator, self.program(nest), pool, *["update"] * updates_first]
             job = jax.ShapeDtypeStruct(nest.job_shape(THREADS), np.uint8)
             wanted = [jax.ShapeDtypeStruct(*result) for result in results]
             return _through_callback(command, operands, wanted, job)

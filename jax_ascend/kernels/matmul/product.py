@@ -159,8 +159,8 @@ class Product:
             summed = sums.mx if self.sum == Sum.MX else sums.square_blocks
             return summed(x, row_scale, codes, scale)
         if self.sum.is_running:
-            summed = sums.running if self.sum == Sum.RUNNING else sums.split_running
-            return summed(x, codes, _table(scale_values(scale), codes))
+            running = sums.running if self.sum == Sum.RUNNING else sums.split_running
+            return running(x, codes, _table(scale_values(scale), codes))
         tables = [_table(each, codes) for each in (scale, offset) if each is not None]
         if self.sum == Sum.INT4_GROUPS:
             return sums.int4_groups(x, codes, *map(exact.widen, tables))
