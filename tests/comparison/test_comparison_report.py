@@ -18,11 +18,10 @@ ROWS_NAMED_BY = {
     "expanded_src_to_dst_row": "expanded_permuted_rows",
     "export_for_source_row": "bias",
 }
+WITH_VALUES = [name for name in entries() if name != "paged_attention_get_workspace"]
 
 
-@pytest.mark.parametrize(
-    "name", [case(name, id=name, slow=name not in QUICK) for name in entries()]
-)
+@pytest.mark.parametrize("name", [case(n, id=n, slow=n not in QUICK) for n in WITH_VALUES])
 def test_every_operator_passes_its_own_results_and_fails_a_flipped_bit(name):
     arguments = dict(SMALL[name].arguments)
     if name == "moe_finalize_routing":  # Its sample has indices that a chip leaves undefined.

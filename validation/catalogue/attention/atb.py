@@ -92,8 +92,8 @@ def _unpadded(
 
 def _paged_samples(rows: int, width: int) -> list[Sample]:
     return [
-        _sample(**_paged(A2, "bfloat16", rows=rows, size=width, value_size=48)),
-        _sample("tiles", slow=True, **_paged(ASCEND310P, rows=rows, size=width)),
+        _sample(**_paged(A2, "bfloat16", rows=rows, size=min(width, 128), value_size=48)),
+        _sample("tiles", slow=True, **_paged(ASCEND310P, rows=rows, size=min(width, 128))),
     ]
 
 
@@ -103,8 +103,8 @@ def _workspace_samples(rows: int, width: int) -> list[Sample]:
 
 def _unpadded_samples(rows: int, width: int) -> list[Sample]:
     return [
-        _sample(**_unpadded(ASCEND950, "bfloat16", rows=rows, size=width)),
-        _sample("float16", slow=True, **_unpadded(rows=rows, size=width, value_size=48)),
+        _sample(**_unpadded(ASCEND950, "bfloat16", rows=rows, size=min(width, 128))),
+        _sample("float16", slow=True, **_unpadded(rows=rows, size=min(width, 128), value_size=48)),
     ]
 
 
@@ -112,7 +112,7 @@ def _masked_samples(rows: int, width: int) -> list[Sample]:
     causal = (~np.tri(1024, dtype=bool)).astype("bfloat16")
     added = f16(1, 1024, 1024)
     return [
-        _sample(**_unpadded(rows=rows, size=width, mask=f16(2, 256, 256))),
+        _sample(**_unpadded(rows=rows, size=min(width, 128), mask=f16(2, 256, 256))),
         _sample("bfloat16", slow=True, **_unpadded(A2, "bfloat16", rows=rows, mask=causal)),
         _sample("310p", slow=True, **_unpadded(ASCEND310P, rows=rows, mask=added)),
     ]

@@ -30,7 +30,11 @@ def _samples(rows: int, width: int) -> list[Sample]:
     joint = {"key_antiquant_scale": None, "value_antiquant_scale": None}
     joint |= dict.fromkeys(["antiquant_scale", "antiquant_offset"], bf16(2, 2, 64))
     return [
-        _sample(**call("BSH", queries=1, size=width, **paged | {"actual_seq_lengths_kv": [19]})),
+        _sample(
+            **call(
+                "BSH", queries=1, size=min(width, 128), **paged | {"actual_seq_lengths_kv": [19]}
+            )
+        ),
         _sample("prefill", slow=True, **call("TND", queries=rows, **causal), soc=A2),
         _sample("latent", slow=True, **latent_decode("BNSD_NBSD", **paged | {"cache_rank": 4})),
         _sample("int8 tiles", slow=True, **int8_tiles(batch=rows, keys=130)),

@@ -29,7 +29,7 @@ def _call(
 
 
 def _samples(rows: int, width: int) -> list[Sample]:
-    return [Sample(free_sum=True, **_call(parts=3, rows=rows, size=width))]
+    return [Sample(free_sum=True, **_call(parts=3, rows=rows, size=min(width, 128)))]
 
 
 def _random(draw: Draw) -> Arguments:

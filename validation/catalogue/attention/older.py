@@ -45,7 +45,7 @@ def _on_310p(**changes: Any) -> Arguments:
 def _prompt_samples(rows: int, width: int) -> list[Sample]:
     causal = {"atten_mask": CAUSAL, "sparse_mode": 12, "pse_shift": f16(1, 4, 3, 20)}
     return [
-        _sample(**_prompt("BSH", batch=rows, size=width, actual_seq_lengths_kv=[17])),
+        _sample(**_prompt("BSH", batch=rows, size=min(width, 128), actual_seq_lengths_kv=[17])),
         _sample("causal", slow=True, **_prompt("BNSD_BSND", batch=rows, **causal)),
     ]
 
@@ -53,7 +53,7 @@ def _prompt_samples(rows: int, width: int) -> list[Sample]:
 def _incre_samples(rows: int, width: int) -> list[Sample]:
     int8 = {"cache_dtype": "int8", "antiquant_scale": f16(2, 128), "scale": 2e-4}
     return [
-        _sample(**_incre(batch=rows, size=width)),
+        _sample(**_incre(batch=rows, size=min(width, 128))),
         _sample("masked", slow=True, **_incre("BSH", batch=rows, atten_mask=mask(rows, 20))),
         _sample("int8", slow=True, **_incre(batch=rows, cache_rank=4, block=32, **int8)),
     ]

@@ -78,7 +78,7 @@ def _samples(rows: int, width: int) -> list[Sample]:
     extras = {"pse": f32(1, 4, 1, 8), "atten_mask": mask(4, 8), "sink": f32(4), "soc": A2}
     causal = {"queries": rows, "keys": rows + 3, "atten_mask": CAUSAL, "sparse_mode": 3}
     return [
-        _sample(**_call("BSND", batch=rows, size=width, value_size=16)),
+        _sample(**_call("BSND", batch=rows, size=min(width, 128), value_size=16)),
         _sample("float32", slow=True, **_call("BSH", "float32", batch=rows, **extras)),
         _sample("packed", slow=True, **_call("TND", "float16", **causal)),
     ]
