@@ -69,7 +69,7 @@ def normalised(problem: Problem, totals: Attended) -> Attended:
         maxima = jnp.maximum(maxima, sink)
         fading = jnp.exp(below(totals.maxima, maxima))
         out, sums = out * fading[..., None], sums * fading + jnp.exp(below(sink, maxima))
-    out = exact.divide(*map(problem.scoring.rounded, (out, sums[..., None])))
+    out = exact.divide(problem.scoring.rounded(out), problem.scoring.rounded(sums[..., None]))
     maxima = jnp.where(sums != sums, sums, maxima)
     return Attended(jnp.where(totals.is_empty[..., None], 0.0, out), maxima, sums)
 

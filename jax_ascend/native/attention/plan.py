@@ -14,7 +14,9 @@ _FEW_QUERIES = 8
 
 
 class Weighing(Protocol):
-    """Element-wise JAX functions of float32. It must be hashable."""
+    """Element-wise JAX functions of float32."""
+
+    def __hash__(self) -> int: ...
 
     @property
     def masked_score(self) -> float:

@@ -84,9 +84,8 @@ def fused_infer_attention_score(
         q = np.concatenate([q, to_bsnd(query_rope, layout, num_heads)], -1)
         k = np.concatenate([k, f32(heads_of(key_rope))], -1)
 
-    for b in range(
-        (np.size(actual_seq_lengths) if is_packed else len(q)) if q.size and k.size else 0
-    ):  # type: ignore[arg-type]
+    sequences = np.asarray(actual_seq_lengths).size if is_packed else len(q)
+    for b in range(sequences if q.size and k.size else 0):
         rows = _tokens(actual_seq_lengths, b, q.shape[1], is_packed)
         if block_table is None:
             tokens: Any = _tokens(actual_seq_lengths_kv, b, k.shape[1], is_packed)
@@ -170,5 +169,9 @@ def incre_flash_attention(
     actual_seq_lengths: npt.ArrayLike | None = None,
     **options: Any,
 ) -> Array:
-    options |= {"scale": scale_value, "actual_seq_lengths_kv": actual_seq_lengths}
-    return fused_infer_attention_score(query, key, value, **options | {"soc": "ascend910b"})[0]
+    options |= {
+        "scale": scale_value,
+        "actual_seq_lengths_kv": actual_seq_lengths,
+        "soc": "ascend910b",
+    }
+    return fused_infer_attention_score(query, key, value, **options)[0]
