@@ -14,6 +14,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # Looking for doctests imports each module, and these import torch.
 collect_ignore = [] if importlib.util.find_spec("torch") else ["jax_ascend/torch_npu"]
+collect_ignore += ["jax_ascend/probe/run.py"]  # This one is for a card.
 
 
 def pytest_addoption(parser):

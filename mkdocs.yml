@@ -33,6 +33,7 @@ nav:
   - Test a kernel:
       - docs/cli.md
       - docs/compare.md
+      - docs/probe.md
       - docs/files.md
       - docs/plots.md
   - Learn by example:

@@ -25,6 +25,7 @@ LAYERS = [
 ]
 LAYERS += [
     "comparison",
+    "probe",
     "llm",
     "torch_npu",
     "pytest_plugin",

@@ -27,7 +27,7 @@ UNUSABLE_INPUT = 2
 BUG = 70  # EX_SOFTWARE. Python's own status for a traceback is 1, which here is a verdict.
 _BROKEN_PIPE = 141
 _COMMANDS = (
-    *("demo", "run", "check", "golden", "compare"),
+    *("demo", "run", "check", "golden", "compare", "probe"),
     *("evaluate", "quantize", "generate", "check-model", "launch"),
 )
 
@@ -68,7 +68,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)
         module.add_arguments(command)
-    if chosen == "launch":  # What follows its own options belongs to another program.
+    if chosen in ("launch", "probe"):  # What follows belongs to another program, or to a step.
         return command.parse_args(argv[1:])
     # Only a parser without subcommands lets options come between the inputs.
     return command.parse_intermixed_args(argv[1:]) if chosen else parser.parse_args(argv)

@@ -12,7 +12,7 @@ from jax_ascend.comparison.measuring import is_identical, measure
 from jax_ascend.comparison.reading import Reading, read
 from jax_ascend.comparison.report import Explanation, Report
 from jax_ascend.comparison.rerun import Rerun
-from jax_ascend.comparison.search import explain
+from jax_ascend.comparison.search import MOST_FAULTS, explain
 from jax_ascend.comparison.standards import EDITIONS, LATEST_EDITION
 from jax_ascend.core.errors import UserValueError
 
@@ -60,19 +60,31 @@ def compare(
             "no dump is right. Check that the values, and the options that say how to read them, "
             "are the device's. If they are, the fault is in the code that made them."
         )
-    readings, not_compared = _read_all(call, _by_name(call, actual))
+    return examine(call, _by_name(call, actual), edition, exact)
 
+
+def examine(
+    call: Rerun,
+    dumps: Mapping[str, Any],
+    edition: int = LATEST_EDITION,
+    exact: bool = False,
+    most_faults: int = MOST_FAULTS,
+) -> Report:
+    """`compare`, for a call that is already checked."""
+    readings, not_compared = _read_all(call, dumps)
     wrong = {
         name: call.results[name].where_defined(reading.words)
         for name, reading in readings.items()
         if not is_identical(reading, call.results[name])
     }
-    causes = explain(call, readings) if wrong else []
+    causes = explain(call, readings, most_faults) if wrong else []
     found = {} if causes else patterns.find(call, wrong)
     explanations = tuple(
         Explanation(tuple(f.name for f in faults), "; and ".join(f.text for f in faults))
         for faults in causes
     )
+    named = {explanation.faults for explanation in explanations}
+    excuse = next((s for s in call.free_steps if s.excuses and (s.name,) in named), None)
     results = {}
     for name, reading in readings.items():
         pattern = found.get(name)
@@ -82,10 +94,20 @@ def compare(
             report = dataclasses.replace(
                 report, passed=report.identical, rule="identical bytes", measured=""
             )
+        elif excuse and not report.passed and excuse in call.declared[name].free_steps:
+            rule = f"{report.rule}; or else what `{excuse.name}` can give"
+            report = dataclasses.replace(report, passed=True, rule=rule)
         results[name] = report
     clues = tuple(pattern.name for pattern in found.values())
     return Report(
-        operator.name, call.soc.name, edition, results, not_compared, explanations, exact, clues
+        call.operator.name,
+        call.soc.name,
+        edition,
+        results,
+        not_compared,
+        explanations,
+        exact,
+        clues,
     )
 
 

@@ -73,18 +73,20 @@ class ResultReport:
     def max_distance(self) -> float:
         return self.worst.distance if self.worst else 0
 
-    def _headline(self) -> str:
-        count = math.prod(self.shape)
+    @property
+    def outcome(self) -> str:
+        """How far it is off, in words."""
         if self.identical:
-            outcome = "bytes identical"
-        elif self.differing:
-            reach = f"by up to {_number(self.max_distance)} {self.unit}"
-            reach += "s" * (self.max_distance != 1)
-            reach = "some by a NaN" if math.isinf(self.max_distance) else reach
-            outcome = f"{self.differing} of {count} elements differ, {reach}"
-        else:
-            outcome = "the elements are equal, but the bytes differ"
-        return f"{type_text(self.dtype, self.shape)}, {_word(self.passed)}, {outcome}"
+            return "bytes identical"
+        if not self.differing:
+            return "the elements are equal, but the bytes differ"
+        reach = f"by up to {_number(self.max_distance)} {self.unit}"
+        reach += "s" * (self.max_distance != 1)
+        reach = "some by a NaN" if math.isinf(self.max_distance) else reach
+        return f"{self.differing} of {math.prod(self.shape)} elements differ, {reach}"
+
+    def _headline(self) -> str:
+        return f"{type_text(self.dtype, self.shape)}, {_word(self.passed)}, {self.outcome}"
 
     def _details(self) -> list[tuple[str, str]]:
         details = [("note", note) for note in self.notes] + [("rule", self.rule)]

@@ -18,12 +18,12 @@ from jax_ascend.core.errors import AclnnError
 from jax_ascend.numerics.variation import FreeStep
 
 MOST_FAULTS = 2  # Besides free steps, and a layout that the dump's shape shows.
-_NAN_BITS = Fault("nan_bits", "NaNs with another sign or payload, which is no fault")
+NAN_BITS = Fault("nan_bits", "NaNs with another sign or payload, which is no fault")
 
 Faults = tuple[Fault, ...]
 
 
-def explain(call: Rerun, readings: Mapping[str, Reading]) -> list[Faults]:
+def explain(call: Rerun, readings: Mapping[str, Reading], most_faults: int) -> list[Faults]:
     """Faults of arithmetic are done to the call and those of layout undone in the dump."""
     dumps = {name: reading.words for name, reading in readings.items() if reading.words.size}
     shown = tuple(dict.fromkeys(r.layout for r in readings.values() if r.layout))
@@ -34,7 +34,7 @@ def explain(call: Rerun, readings: Mapping[str, Reading]) -> list[Faults]:
 
     with np.errstate(all="ignore"):
         allowances = list(_allowed_variation(call))
-        for place, faults, hypothesis in _hypotheses(call, is_new):
+        for place, faults, hypothesis in _hypotheses(call, most_faults, is_new):
             versions = [
                 {name: call.results[name].where_defined(words) for name, words in version.items()}
                 for version in _undone(call, dumps, faults)
@@ -43,7 +43,7 @@ def explain(call: Rerun, readings: Mapping[str, Reading]) -> list[Faults]:
                 if is_new(faults + allowed) and any(hypothesis.gives(v, moving) for v in versions):
                     found[faults + allowed] = place
     in_order = sorted(found, key=lambda faults: (len(faults), found[faults]))
-    return [(*shown, *faults) or (_NAN_BITS,) for faults in in_order]
+    return [(*shown, *faults) or (NAN_BITS,) for faults in in_order]
 
 
 def _allowed_variation(call: Rerun) -> Iterator[tuple[Faults, tuple[FreeStep, ...]]]:
@@ -54,9 +54,9 @@ def _allowed_variation(call: Rerun) -> Iterator[tuple[Faults, tuple[FreeStep, ..
         yield tuple(named[step] for step in steps), steps
 
 
-def _combinations(call: Rerun) -> Iterator[Faults]:
+def _combinations(call: Rerun, most_faults: int) -> Iterator[Faults]:
     faults = [*LAYOUT_FAULTS, *(fault for source in ARITHMETIC_FAULTS for fault in source(call))]
-    for count in range(MOST_FAULTS + 1):
+    for count in range(most_faults + 1):
         for chosen in itertools.combinations(faults, count):
             if len({fault.kind for fault in chosen}) == count:
                 yield chosen
@@ -83,7 +83,7 @@ def _undone(call: Rerun, dumps: Words, faults: Faults) -> Iterator[Words]:
 
 
 def _hypotheses(
-    call: Rerun, is_wanted: Callable[[Faults], bool]
+    call: Rerun, most_faults: int, is_wanted: Callable[[Faults], bool]
 ) -> Iterator[tuple[int, Faults, Hypothesis]]:
     """Each wanted combination that a chip would run, after all its subsets, with its place.
 
@@ -91,7 +91,7 @@ def _hypotheses(
     only one holds its results at a time.
     """
     by_variant = collections.defaultdict(list)
-    for place, faults in enumerate(_combinations(call)):
+    for place, faults in enumerate(_combinations(call, most_faults)):
         changing = tuple(fault for fault in faults if fault.arguments or fault.alternative)
         by_variant[changing].append((place, faults))
     for changing, combinations in by_variant.items():

@@ -73,3 +73,14 @@ def test_a_rounding_between_a_gate_and_its_quantiser():
     options = {"activate_left": True, "quant_mode": 1}
     report = compare("dequant_swiglu_quant", x, **options, actual=dump)
     assert {"round_before_quantiser=bfloat16"} in [c - {"exp_last_bits"} for c in causes(report)]
+
+
+def test_another_tiling_passes_beyond_the_standard_but_is_not_exact():
+    kernel = KERNELS[COMPRESSED]
+    arguments = kernel.draw(np.random.default_rng(0))
+    dump = kernel.run("", **arguments)
+    report = compare(kernel.op, **arguments, actual=dump, edition=1)
+    assert (report.passed, causes(report)) == (True, [{"key_tiling"}])
+    assert report.results["out"].rule.endswith("or else what `key_tiling` can give")
+    assert not compare(kernel.op, **arguments, actual=dump, exact=True).passed
+    assert not kernel.report("a lost key", seed=0).passed
