@@ -8,8 +8,9 @@ GPU_VENV ?= .venv-gpu
 VLLM_VENV ?= .venv-vllm
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 PYTEST := -m pytest -q -n auto --maxprocesses 8 --dist loadfile
+VLLM_SUITES := $(VLLM_VENV)/bin/python -m validation.suites.vllm
 
-.PHONY: demo test vllm test-vllm lint docs check-all benchmark
+.PHONY: demo test vllm test-vllm lint docs check-all check-vllm benchmark
 
 demo: $(VENV)/.has-base
 	$(BIN)/jax-ascend demo
@@ -19,6 +20,9 @@ test: $(VENV)/.has-test
 
 vllm: $(VLLM_VENV)/.has-vllm
 	@echo "Ready. Try: $(VLLM_VENV)/bin/jax-ascend launch --soc Ascend910B3 -- vllm serve MODEL"
+
+test-vllm: $(VLLM_VENV)/.has-vllm
+	$(VLLM_SUITES).serving
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
@@ -43,6 +47,9 @@ endif
 	$(BIN)/python -m validation.benchmark --quick
 	$(NEWEST_VENV)/bin/python -m validation.benchmark --quick
 	$(GPU_VENV)/bin/python -m validation.suites.gpu_count
+ifeq ($(shell uname -s),Linux)
+	$(MAKE) check-vllm
+endif
 ifdef CASES
 	$(BIN)/python -m validation.conformance $(CASES) --mode bare
 	$(BIN)/python -m validation.suites.standin_conformance $(CASES)
@@ -51,6 +58,12 @@ ifdef CHECKPOINTS
 	$(BIN)/python -m validation.suites.checkpoints $(CHECKPOINTS)
 	$(BIN)/python -m validation.suites.written_checkpoints $(CHECKPOINTS)
 endif
+
+check-vllm: $(VLLM_VENV)/.has-vllm
+	$(VLLM_SUITES).guards
+	$(VLLM_SUITES).serving HuggingFaceTB/SmolLM2-135M-Instruct --again
+	$(VLLM_SUITES).serving --cards 2
+	$(VLLM_SUITES).samples $(if $(CHECKPOINTS),--folder $(CHECKPOINTS))
 
 benchmark: $(VENV)/.has-peers $(NEWEST_VENV)/.has-test
 	$(BIN)/python -m validation.benchmark --record

@@ -29,6 +29,7 @@ nav:
       - docs/checkpoints.md
       - docs/models.md
       - docs/torch_npu.md
+      - docs/vllm.md
       - docs/porting.md
   - Test a kernel:
       - docs/cli.md

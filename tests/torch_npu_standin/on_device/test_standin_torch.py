@@ -149,10 +149,10 @@ def test_transformers_takes_its_own_path_for_ascend(padding, monkeypatch):
 
     def run(model):
         ids, seen = tokens.to(model.device), mask.to(model.device)
-        prefill = model(ids[:, :-1], attention_mask=seen[:, :-1])
-        logits = prefill.logits[:, padding:]
+        cache = transformers.DynamicCache()  # By position, since its keyword differs by release.
+        logits = model(ids[:, :-1], seen[:, :-1], None, cache).logits[:, padding:]
         (gradient,) = torch.autograd.grad(logits.sum(), model.model.embed_tokens.weight)
-        step = model(ids[:, -1:], attention_mask=seen, past_key_values=prefill.past_key_values)
+        step = model(ids[:, -1:], seen, None, cache)
         return [each.float().cpu() for each in (logits, gradient, step.logits)]
 
     expected = run(model)
