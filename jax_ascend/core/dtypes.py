@@ -5,6 +5,7 @@ Inside the package a dtype is its canonical name, because NumPy has no HiFloat8 
 
 import contextlib
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -156,6 +157,7 @@ def shape_in_elements(shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
     return (*shape[:-1], *[words * per_word for words in shape[-1:]])
 
 
+@functools.cache  # NumPy works a dtype's name out each time, in Python.
 def is_64_bit(dtype: np.dtype) -> bool:
     """Whether JAX narrows `dtype` while x64 is off."""
     return dtype.name in ("float64", "int64", "uint64", "complex128")

@@ -153,9 +153,9 @@ def _defaults(op: Op) -> dict[str, Any]:
     return {argument.name: argument.default_value for argument in schema(op).arguments}
 
 
-def run_cpu_kernel(op: Op, /, *args: Any, **kwargs: Any) -> Any:
+def cpu_kernel(op: Op) -> Kernel:
     """Gives device tensors to a CPU kernel, which must touch only their metadata."""
-    return op._handle.redispatch_boxed(_CPU_KEYS, *args, **kwargs)
+    return functools.partial(op._handle.redispatch_boxed, _CPU_KEYS)
 
 
 def is_in_torch_func() -> bool:
@@ -183,7 +183,7 @@ def empty_on_device(dtype: torch.dtype) -> torch.Tensor:
 
 def set_view(tensor: torch.Tensor, storage: torch.UntypedStorage, like: torch.Tensor) -> None:
     """Makes `tensor` the view of `storage` that `like` is of its own."""
-    run_cpu_kernel(_SET_VIEW, tensor, storage, like.storage_offset(), like.shape, like.stride())
+    cpu_kernel(_SET_VIEW)(tensor, storage, like.storage_offset(), like.shape, like.stride())
     copy_lazy_signs(tensor, like)
 
 

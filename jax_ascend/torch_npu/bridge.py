@@ -3,6 +3,7 @@
 They cross as NumPy arrays, which the operators never narrow from 64 bits as JAX would.
 """
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -38,6 +39,8 @@ def run(operator: Operator, arguments: Arguments) -> Any:
     call, operands = prepare(operator, arguments, _with_label if operator.atb_name else to_operand)
     labelled = labelled or call
     _check_in_torch(labelled)
+    for name in call.recipe.inspected:
+        _spare_inspection(arguments[name], operands[name])
     with jax.enable_x64(True):
         returned = call(operands | dict.fromkeys(call.patched))  # A cache never enters JAX.
         results = jax.tree.leaves(returned, lambda value: isinstance(value, Tensor | Update))
@@ -45,6 +48,12 @@ def run(operator: Operator, arguments: Arguments) -> Any:
         tensors = list(map(_delivered, jax.block_until_ready(results), _targets(call, arguments)))
     _label_results(labelled, tensors)
     return _returned(operator, call, tensors, int)
+
+
+def _spare_inspection(tensor: torch.Tensor, operand: object) -> None:
+    """A server gives every layer one mask of 4 MB. A contract inspects a JAX array only once."""
+    if isinstance(operand, np.ndarray):
+        memory.keep_snapshot(tensor, jax.device_put(operand.copy()))
 
 
 def _delivered(result: jax.Array | Tensor | Update, target: torch.Tensor | None) -> torch.Tensor:
@@ -92,12 +101,12 @@ def prepare(
     operator: Operator, arguments: Arguments, convert: Callable[[torch.Tensor], Any]
 ) -> tuple[Call, Arguments]:
     """The checked call, and its arguments with `convert(tensor)` for each tensor."""
-    given = {
-        name: value
-        for name, value in arguments.items()
-        if value is not None or not none_means_default(operator, name)
-    }
-    operands = operator.bind(**map_tensors(convert, given), soc=chip.current().name)
+    operands = _defaults(operator) | {"soc": chip.current().name}
+    for name, value in arguments.items():
+        if value is not None:
+            operands[name] = map_tensors(convert, value)
+        elif not none_means_default(operator, name):
+            operands[name] = None
     if rules := operator.in_torch.rules:
         requiring_grad = frozenset(
             name
@@ -109,6 +118,13 @@ def prepare(
         return operator.prepare(operands), operands
 
 
+@functools.cache
+def _defaults(operator: Operator) -> Arguments:
+    declared = operator.signature.parameters.values()
+    return {each.name: each.default for each in declared if each.default is not each.empty}
+
+
+@functools.cache
 def none_means_default(operator: Operator, name: str) -> bool:
     """torch_npu declares many integers optional, such as all those of `npu_grouped_matmul`.
 
@@ -142,8 +158,7 @@ def _returned(
     integer: Callable[[torch.Tensor], int],
 ) -> Any:
     """Puts results into the tuple and the lists that torch_npu returns."""
-    outline = jax.tree.structure(call.wrap([0] * len(tensors)), lambda x: isinstance(x, Tensor))
-    grouped = jax.tree.unflatten(outline, tensors)
+    grouped = _outline(call).unflatten(tensors)
     pairs = zip(operator.results, grouped if len(operator.results) > 1 else [grouped], strict=True)
     kept = tuple(
         integer(value) if name in operator.in_torch.integers else value
@@ -153,11 +168,17 @@ def _returned(
     return kept[0] if len(kept) == 1 else kept or None
 
 
+@functools.cache
+def _outline(call: Call) -> Any:
+    return jax.tree.structure(call.wrap([0] * len(call.results)), lambda x: isinstance(x, Tensor))
+
+
 def to_operand(tensor: torch.Tensor) -> np.ndarray | Tensor:
     """The tensor's memory, shared. A strided view stays one, since some checks read strides."""
     if tensor.is_conj() or tensor.is_neg():
         tensor = host_of(tensor).detach().resolve_conj().resolve_neg()
-    return _viewed(tensor, memory.as_array)
+    snapshot = memory.snapshot_of(tensor)
+    return _viewed(tensor, memory.as_array) if snapshot is None else snapshot
 
 
 def _with_label(tensor: torch.Tensor) -> np.ndarray | Tensor:
@@ -186,7 +207,7 @@ def describe_storage(shape: Shape, dtype: torch.dtype, format: str) -> Tensor:
 
 
 def _is_tiled(tensor: torch.Tensor) -> bool:
-    format = label_of(tensor).format
+    format = memory.format_set_on(tensor)
     return format in TILED_FORMATS and can_tile(format, tensor.ndim)
 
 
@@ -207,10 +228,20 @@ def _viewed(tensor: torch.Tensor, words: Callable[[torch.Tensor, Shape, np.dtype
 
 def to_device(result: jax.Array | np.ndarray | Tensor) -> torch.Tensor:
     """Waits for a result and copies it, so that torch may write to it and resize it."""
-    values = np.asarray(result)
+    is_in_memory = isinstance(result, jax.Array) and _is_one_cpu(result.sharding)
+    values = result if is_in_memory else np.asarray(result)
     host = backend.empty_on_cpu(values.shape, dtype=_torch_dtype(values.dtype), device=memory.CPU)
-    memory.as_array(host, values.shape, values.dtype)[...] = values
+    if isinstance(values, jax.Array):  # Making a NumPy array of it would cost more than the rest.
+        address = values.block_until_ready().unsafe_buffer_pointer()
+        ctypes.memmove(host.data_ptr(), address, host.nbytes)
+    else:
+        memory.as_array(host, values.shape, values.dtype)[...] = values
     return memory.to_device(host)
+
+
+@functools.cache
+def _is_one_cpu(sharding: jax.sharding.Sharding) -> bool:
+    return [device.platform for device in sharding.device_set] == ["cpu"]
 
 
 def _is_fp4(dtype: torch.dtype) -> bool:

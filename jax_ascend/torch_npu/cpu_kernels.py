@@ -54,6 +54,8 @@ def register(taken: Collection[str]) -> None:
             aten.impl(name, functools.partial(_run_by_name, name), DEVICE_KEY)
     for name, kernel in _SPECIAL.items():
         aten.impl(name, kernel, DEVICE_KEY)
+    for name in ("view", "as_strided"):  # Most of a model's calls, which the fallback would slow.
+        aten.impl(name, backend.cpu_kernel(backend.find_op("aten", name)), DEVICE_KEY)
     for key in (DEVICE_KEY, AUTOGRAD_KEY):
         aten.impl("_has_compatible_shallow_copy_type", _can_swap_data, key)
         for name in _CHOOSING_BY_DEVICE:
@@ -64,7 +66,7 @@ def register(taken: Collection[str]) -> None:
 def run_on_host(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     name, written, is_view = _traits(op)
     if is_view:
-        return backend.run_cpu_kernel(op, *args, **kwargs)
+        return backend.cpu_kernel(op)(*args, **kwargs)
     twins = Twins()
     host_args = [twins.on_host(value) for value in args]
     host_kwargs = {key: twins.on_host(value) for key, value in kwargs.items()} if kwargs else kwargs

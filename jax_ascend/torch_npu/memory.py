@@ -4,7 +4,9 @@ An npu tensor is a plain `torch.Tensor`. Its storage borrows the bytes of a CPU 
 that one alive. So each npu tensor has a CPU twin that shares its values, for kernels to work on.
 """
 
+import ctypes
 import math
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -40,8 +42,25 @@ def label_of(tensor: torch.Tensor) -> Label:
     return notes.get("npu_label") or Label.new(notes.get("npu_first_shape", tensor.shape))
 
 
+def format_set_on(tensor: torch.Tensor) -> str | None:
+    """Quicker than `label_of`, since it works out no plain format for a tensor that has none."""
+    label = vars(tensor.untyped_storage()).get("npu_label")
+    return label and label.format
+
+
 def set_label(tensor: torch.Tensor, label: Label) -> None:
     vars(tensor.untyped_storage())["npu_label"] = label
+
+
+def snapshot_of(tensor: torch.Tensor) -> Any:
+    """What `keep_snapshot` got, or `None` if anything has reached the tensor's memory since."""
+    view, snapshot = vars(tensor.untyped_storage()).get("npu_snapshot", (None, None))
+    return snapshot if view and view == (tensor.dtype, *_geometry(tensor)) else None
+
+
+def keep_snapshot(tensor: torch.Tensor, snapshot: object) -> None:
+    """`host_storage` and `as_array` are the two ways to the memory, and each drops it."""
+    vars(tensor.untyped_storage())["npu_snapshot"] = (tensor.dtype, *_geometry(tensor)), snapshot
 
 
 def is_on_device(value: torch.Tensor | torch.UntypedStorage) -> bool:
@@ -62,6 +81,7 @@ def follow_resize(storage: torch.UntypedStorage, host: torch.UntypedStorage) -> 
 
 def host_storage(storage: torch.UntypedStorage) -> torch.UntypedStorage:
     """A storage that torch itself made, such as a slice of another, has only an address."""
+    vars(storage).pop("npu_snapshot", None)
     host = vars(storage).get("npu_host")
     return backend.borrowed_storage(storage, CPU) if host is None else host
 
@@ -86,20 +106,25 @@ def as_array(tensor: torch.Tensor, shape: Shape, dtype: np.dtype) -> np.ndarray:
     storage, offset = tensor.untyped_storage(), int(tensor.storage_offset())
     if (offset + math.prod(shape)) * dtype.itemsize > storage.nbytes():
         raise RuntimeError("A tensor is out of bounds for its storage, which was shrunk.")
-    return np.ndarray(shape, dtype, np.asarray(_Bytes(storage)), offset * dtype.itemsize)
+    vars(storage).pop("npu_snapshot", None)
+    lent = _Bytes.from_address(tensor.data_ptr())
+    lent.storage = storage
+    return np.ndarray(shape, dtype, lent)
 
 
-class _Bytes:
+class _Bytes(ctypes.Array[ctypes.c_char]):
     """Lends a storage to NumPy. `.numpy()` would forbid resizing it, and DLPack is slow."""
 
-    def __init__(self, storage: torch.UntypedStorage) -> None:
-        self._storage, data = storage, (storage.data_ptr(), False)
-        self.__array_interface__ = {"shape": (storage.nbytes(),), "typestr": "|u1", "data": data}
+    _type_, _length_ = ctypes.c_char, sys.maxsize
+    storage: torch.UntypedStorage
 
 
 def to_device(host: torch.Tensor) -> torch.Tensor:
     """An npu tensor that takes over the memory of a new CPU tensor."""
-    return Twins().on_device(host)
+    tensor, storage = backend.empty_on_device(host.dtype), device_storage(host.untyped_storage())
+    vars(storage)["npu_first_shape"] = host.shape
+    backend.set_view(tensor, storage, host)
+    return tensor
 
 
 class Twins:
@@ -211,11 +236,16 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
         yield value
     elif isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
+            if type(item) is torch.Tensor:
+                yield item
+            elif type(item) not in _PLAIN:
+                yield from tensors_in(item)
 
 
 def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
     """`value` with `function` applied to each of `tensors_in(value)`, in that order."""
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, torch.Tensor):
         return function(value)
     if isinstance(value, dict):

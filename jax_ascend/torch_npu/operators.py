@@ -15,6 +15,7 @@ from jax_ascend.torch_npu.memory import (
     DEVICE,
     check_on_device,
     check_on_host,
+    is_on_device,
     map_tensors,
     tensors_in,
 )
@@ -111,13 +112,17 @@ def _define(
     op = backend.find_op(namespace, schema.partition("(")[0])
     name = op.overloadpacket.__name__
 
+    def check_devices(arguments: dict[str, Any]) -> None:
+        hosted = [key for key, chips in (on_host or {}).items() if chip.current().arch in chips]
+        others = {key: value for key, value in arguments.items() if key not in hosted}
+        check_on_device(name, others, written, _device_of(arguments))
+        check_on_host(name, {key: arguments[key] for key in hosted})
+
     def checked(implementation: Kernel) -> Callable[..., Any]:
         def kernel(*args: Any, **kwargs: Any) -> Any:
             arguments = backend.by_name(op, args, kwargs)
-            hosted = [key for key, chips in (on_host or {}).items() if chip.current().arch in chips]
-            others = {key: value for key, value in arguments.items() if key not in hosted}
-            check_on_device(name, others, written, _device_of(arguments))
-            check_on_host(name, {key: arguments[key] for key in hosted})
+            if on_host or not all(map(is_on_device, tensors_in(arguments))):
+                check_devices(arguments)
             with as_runtime_errors(name.removeprefix("_").removeprefix("npu_")):
                 return implementation(**arguments)
 

@@ -6,7 +6,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from jax_ascend.torch_npu import backend, chip, dry_run
+import torch
+
+from jax_ascend.torch_npu import backend, chip, cpu_kernels, dry_run
 from jax_ascend.torch_npu.vllm import importing
 from jax_ascend.torch_npu.vllm.settings import say
 
@@ -57,6 +59,17 @@ def host_memory() -> int:
 
 def _on_runner(module: ModuleType) -> None:
     backend.wrap(module.NPUModelRunner, "profile_run", _without_values)
+    cpu_kernels.substitutes[backend.find_op("aten", "mm")] = _multiply
+
+
+def _multiply(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """For the one row of a decode step, torch's own loop is twice as fast as oneDNN's."""
+    was_enabled = torch.backends.mkldnn.enabled
+    torch.backends.mkldnn.enabled = was_enabled and rows.shape[:1] != (1,)
+    try:
+        return torch.mm(rows, weight)
+    finally:
+        torch.backends.mkldnn.enabled = was_enabled
 
 
 def _without_values(original: Callable[[object], None], runner: object) -> None:

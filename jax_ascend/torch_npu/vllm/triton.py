@@ -4,9 +4,11 @@ import functools
 from collections.abc import Callable
 from types import ModuleType
 
+import numpy as np
 import torch
 
 from jax_ascend.torch_npu import backend, dry_run, missing
+from jax_ascend.torch_npu.bridge import to_operand
 from jax_ascend.torch_npu.memory import host_of, map_tensors
 from jax_ascend.torch_npu.vllm import importing
 
@@ -96,11 +98,15 @@ def rotate(
     query, key = query.contiguous(), key.contiguous()
     if dry_run.is_on():
         return query, key
-    cos, sin = host_of(cos_sin_cache)[host_of(positions), None, :rotary_dim].float().chunk(2, -1)
-    for tensor in (query, key):
-        turned = host_of(tensor).view(len(positions), -1, head_size)[..., :rotary_dim]
-        a, b = turned.chunk(2, -1) if is_neox_style else (turned[..., ::2], turned[..., 1::2])
-        a[:], b[:] = a * cos - b * sin, b * cos + a * sin
+    angles = np.asarray(to_operand(cos_sin_cache))[np.asarray(to_operand(positions)), None]
+    angles, half = angles.astype(np.float32), rotary_dim // 2
+    cos, sin = angles[..., :half], angles[..., half:rotary_dim]
+    pairs = np.s_[:half, half:rotary_dim] if is_neox_style else np.s_[:rotary_dim:2, 1:rotary_dim:2]
+    with np.errstate(all="ignore"):
+        for tensor in (query, key):
+            heads = np.asarray(to_operand(tensor)).reshape(len(angles), -1, head_size)
+            a, b = (heads[..., part].astype(np.float32) for part in pairs)
+            heads[..., pairs[0]], heads[..., pairs[1]] = a * cos - b * sin, b * cos + a * sin
     return query, key
 
 

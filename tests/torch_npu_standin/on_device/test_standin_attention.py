@@ -5,6 +5,7 @@ import torch
 import torch_npu
 from torch.nn.functional import scaled_dot_product_attention
 
+from jax_ascend.ops.attention import sparse_modes
 from jax_ascend.torch_npu import install
 
 HALF = {"dtype": torch.float16, "device": "npu"}
@@ -125,3 +126,28 @@ def test_attention_update_returns_none_for_an_lse_that_is_not_wanted():
     lses, parts = [torch.zeros(1).npu()] * 2, [torch.zeros(1, 8).npu(), torch.ones(1, 8).npu()]
     out, lse = torch_npu.npu_attention_update(lses, parts, 0)
     assert (out.tolist(), lse) == ([[0.5] * 8], None)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda mask: mask[0, :1].fill_(1),
+        lambda mask: mask.t_(),
+        lambda mask: torch_npu.npu_scatter_nd_update_(
+            mask, torch.zeros(1, 2).int().npu(), torch.ones(1, dtype=torch.int8).npu()
+        ),
+    ],
+)
+def test_a_mask_is_inspected_again_only_after_a_change(spoil, monkeypatch):
+    install("ascend910b")
+    with torch.inference_mode():  # So torch counts no versions.
+        mask = causal_mask().to(torch.int8)
+        call = packed_call(EACH_VERSION[0]) | {"atten_mask": mask, "sparse_mode": 3}
+        for _ in range(2):
+            first, _ = torch_npu.npu_fused_infer_attention_score(**call)
+        with monkeypatch.context() as patched:
+            patched.delattr(sparse_modes, "_above_diagonal")
+            assert torch.equal(torch_npu.npu_fused_infer_attention_score(**call)[0], first)
+        spoil(mask)
+        with pytest.raises(NotImplementedError, match="keys above its diagonal"):
+            torch_npu.npu_fused_infer_attention_score(**call)

@@ -81,6 +81,15 @@ def test_the_cache_fits_the_host(monkeypatch, longest, cards, given, expected):
     assert host_costs._limit_cache(lambda _: [58 * GIB, 5], executor) == [expected, 5]
 
 
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_product_leaves_torchs_setting_as_it_was(rows):
+    x, weight = torch.randn(rows, 64).bfloat16(), torch.randn(96, 64).bfloat16().T
+    torch.testing.assert_close(host_costs._multiply(x, weight), x @ weight)
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        host_costs._multiply(x, weight.T)
+    assert torch.backends.mkldnn.enabled
+
+
 def test_slots_follow_the_block_table():
     @triton.jit(do_not_specialize=["tokens"])
     def _compute_slot_mapping_kernel(): ...

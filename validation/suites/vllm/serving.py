@@ -153,6 +153,8 @@ def main() -> int:
     if isolation.is_inside():
         check(arguments.model, arguments.soc, arguments.cards, arguments.again)
         return 0
+    if arguments.again:  # `launch` then chooses an empty one, in the new home.
+        os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
     if arguments.model and not Path(arguments.model).exists():
         huggingface_hub.snapshot_download(
             arguments.model, allow_patterns=["*.json", "*.safetensors"]
