@@ -183,10 +183,15 @@ def test_finalizing_special_values(dtype, mode, skips, soc):
     )
 
 
-def test_a_subnormal_term_is_zero_here_though_a_chip_keeps_it():
-    call = F32([[1e-40]]), I32([0])
-    assert oracle.moe_token_unpermute(*call) > 0
-    assert_same(ja.moe_token_unpermute(*call), F32([[0]]))
+def test_a_subnormal_term_is_kept():
+    assert_same(ja.moe_token_unpermute(F32([[1e-40]]), I32([0])), F32([[1e-40]]))
+
+
+@pytest.mark.parametrize("picks", [16, 17, pytest.param(48, marks=slow)])
+def test_many_picks_are_added_in_order(picks):
+    rows, probs = normal((5, 40), F32), normal((3, picks), F32, 1)
+    call = rows, indices_below(5, 3 * picks), probs
+    assert_same(ja.moe_token_unpermute(*call), oracle.moe_token_unpermute(*call))
 
 
 @pytest.mark.parametrize("options", [{"k": 2}, {"soc": "ascend310p"}])
