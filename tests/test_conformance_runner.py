@@ -222,7 +222,7 @@ def test_an_absent_operator_is_named_and_does_not_fail(tmp_path, run, package, m
 
 
 def test_an_operator_that_only_the_oracle_lacks_fails(tmp_path, run, monkeypatch):
-    monkeypatch.delattr(runner.oracle, "roll")
+    monkeypatch.setattr(runner.oracle, "_functions_of_families", list)
     write_roll_case(tmp_path)
     exit_code, report = run("--mode", "oracle")
     assert exit_code == 1

@@ -33,7 +33,7 @@ def test_every_path_gives_the_oracles_bytes(name):
 def works_by_rows(function):
     family = function.__module__.split(".")[2]
     return family in ("quant", "norm", "activation") or function.__name__.startswith(
-        ("exp", "addc", "kv_rmsnorm")
+        ("exp", "addc", "kv_rmsnorm", "moe_token_unpermute", "moe_finalize")
     )
 
 
