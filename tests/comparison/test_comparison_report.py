@@ -9,24 +9,25 @@ from catalogued import SMALL, case
 from comparison.planting import GAMMA, X2, X, causes, nudged
 
 import jax_ascend as ja
+from jax_ascend.calling import OPERATORS
+from jax_ascend.calling.domains import first_fault
 from jax_ascend.comparison import compare
 from validation import oracle
 from validation.catalogue import entries
 
 QUICK = ("dynamic_quant", "exp", "format_cast", "moe_token_permute")
-ROWS_NAMED_BY = {
-    "expanded_src_to_dst_row": "expanded_permuted_rows",
-    "export_for_source_row": "bias",
-}
 WITH_VALUES = [name for name in entries() if name != "paged_attention_get_workspace"]
 
 
 @pytest.mark.parametrize("name", [case(n, id=n, slow=n not in QUICK) for n in WITH_VALUES])
 def test_every_operator_passes_its_own_results_and_fails_a_flipped_bit(name):
     arguments = dict(SMALL[name].arguments)
-    if name == "moe_finalize_routing":  # Its sample has indices that a chip leaves undefined.
-        for argument, rows in ROWS_NAMED_BY.items():
-            arguments[argument] = arguments[argument].clip(0, len(arguments[rows]) - 1)
+    domains = OPERATORS[name].prepare(OPERATORS[name].bind(**arguments)).recipe.domains
+    for argument, domain in domains.items():  # Some samples hold what a chip leaves undefined.
+        given = arguments.get(argument)
+        if given is not None and first_fault({argument: domain}, arguments):
+            drawn = domain.draw(np.random.default_rng(0), given.shape)
+            arguments[argument] = drawn.astype(given.dtype)
     first, *others = map(np.asarray, jax.tree.leaves(getattr(ja, name)(**arguments)))
     assert compare(name, **arguments, actual=[first, *others]).identical
     wrong = nudged(first, (0,) * first.ndim, 2 ** (8 * first.itemsize - 2))
