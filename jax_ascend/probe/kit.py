@@ -123,7 +123,7 @@ class Kit:
         with KIT.reading(folder) as fields:
             if not fields["calls"]:
                 raise ValueError("it has no calls")
-            return cls(folder, fields["id"], resolve_soc(fields["soc"]))
+            return cls(folder, str(fields["id"]), resolve_soc(fields["soc"]))
 
     def trials(self) -> Iterator[Trial]:
         """One at a time, so that only one has its tensors unpacked."""
