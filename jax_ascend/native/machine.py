@@ -9,6 +9,7 @@ import threading
 import jax
 import llvmlite.binding as llvm
 
+from jax_ascend.native import kept_code
 from jax_ascend.native.builder import Target
 from jax_ascend.native.handler import HAS_FORKED, Nest, module_of
 
@@ -51,11 +52,13 @@ def register(nest: Nest, target: Target) -> str:
     It is a hash of the code, so a program from the persistent cache finds the same handler again.
     """
     text = str(module_of(nest, target))
-    name = "jax_ascend_" + hashlib.sha256(f"{target}{text}".encode()).hexdigest()[:32]
+    source = f"{llvm.llvm_version_info}{target}{text}"
+    name = "jax_ascend_" + hashlib.sha256(source.encode()).hexdigest()[:32]
     with _lock:
         if name not in _registered:
             engine = _engine()
-            engine.add_object_file(llvm.ObjectFileRef.from_data(object_code(text, name, target)))
+            code = kept_code.recalled(name, lambda: object_code(text, name, target))
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
             handler = jax.ffi.pycapsule(engine.get_function_address(name))
             jax.ffi.register_ffi_target(name, handler, platform="cpu")

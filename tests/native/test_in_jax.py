@@ -115,6 +115,7 @@ print(is_native(), sum(hits))
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
     assert [run(script, **cache).split()[-2:] for _ in range(2)] == [["True", "0"], ["True", "1"]]
+    assert list(tmp_path.glob("machine_code/jax_ascend_*"))
 
 
 def test_an_idle_second_device_changes_no_program():

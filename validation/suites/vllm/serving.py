@@ -122,8 +122,10 @@ def compare(model: str, prompt: list[int], tokens: list[int], logprobs: list[flo
     assert gap < _CLEAR_LEAD
 
 
-def _compiled() -> set[Path]:
-    return set(Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).rglob("*"))
+def _compiled() -> set[tuple[Path, float]]:
+    """XLA's programs and the kernels' machine code. Compiling either writes its file."""
+    files = Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).rglob("*")
+    return {(file, file.stat().st_mtime) for file in files if file.is_file()}
 
 
 def check(model: str | None, soc: str, cards: int, again: bool) -> None:
