@@ -6,7 +6,7 @@ import torch
 
 from jax_ascend.torch_npu import chip
 from jax_ascend.torch_npu.missing import add_module, placeholder
-from jax_ascend.torch_npu.vllm import custom_operators, importing, releases
+from jax_ascend.torch_npu.vllm import compressed_masks, custom_operators, importing, releases
 
 
 def prepare() -> None:
@@ -25,6 +25,7 @@ def _add_built_modules(_: ModuleType) -> None:
     add_module("vllm_ascend.vllm_ascend_C")
     add_module("vllm_ascend.meta_registration")
     custom_operators.register()
+    compressed_masks.register()
     add_module("acl")
     add_module("acl.rt", memcpy=placeholder("acl.rt.memcpy"))
 

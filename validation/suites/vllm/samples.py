@@ -52,7 +52,8 @@ _CASES = {
     ],
     "ascend310p": [
         *_cases("float-llama llama-f16-w8a8-static"),
-        *_cases("made-dense", dtype="float16"),
+        *_cases("made-dense float-qwen3-moe", dtype="float16"),
+        *_cases("made-dense", dtype="float16", max_num_batched_tokens=16, max_num_seqs=8),
     ],
 }
 _DECODED = (11, 17, 23)
