@@ -6,8 +6,16 @@ Neither is imported here or changed on disk. Each module of theirs is adjusted a
 
 def prepare() -> None:
     """Call it once, after `install` and before vLLM is imported."""
-    from jax_ascend.torch_npu.vllm import build, guards, host_costs, importing, settings, triton
+    from jax_ascend.torch_npu.vllm import (
+        build,
+        guards,
+        host_costs,
+        importing,
+        new_memory,
+        settings,
+        triton,
+    )
 
-    for part in (build, guards, settings, host_costs, triton):
+    for part in (build, guards, settings, host_costs, new_memory, triton):
         part.prepare()
     importing.watch()

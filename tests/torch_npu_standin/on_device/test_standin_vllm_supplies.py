@@ -8,9 +8,17 @@ import types
 import pytest
 import torch
 
-from jax_ascend.torch_npu import install
+from jax_ascend.torch_npu import cpu_kernels, install
 from jax_ascend.torch_npu.missing import MissingError
-from jax_ascend.torch_npu.vllm import custom_operators, guards, host_costs, importing, triton
+from jax_ascend.torch_npu.vllm import (
+    compressed_masks,
+    custom_operators,
+    guards,
+    host_costs,
+    importing,
+    new_memory,
+    triton,
+)
 
 GIB = 1 << 30
 
@@ -88,6 +96,31 @@ def test_a_product_leaves_torchs_setting_as_it_was(rows):
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         host_costs._multiply(x, weight.T)
     assert torch.backends.mkldnn.enabled
+
+
+def test_new_memory_holds_no_leftovers(monkeypatch):
+    empty = torch.ops.aten.empty.memory_format
+    monkeypatch.setitem(cpu_kernels.substitutes, empty, new_memory.cleared)
+    for _ in range(5):
+        tensor = torch.empty(1000, dtype=torch.int8, device="npu")
+        assert not tensor.any()
+        tensor.fill_(7)
+        del tensor
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("hidden", [-torch.inf, 0.0])
+def test_a_compressed_mask_is_causal_or_not(hidden):
+    install("ascend310p")
+    query, key, value, out = tensors = torch.randn(4, 130, 1, 16).half().npu()
+    tiled = torch.full([32, 32], hidden).triu(1).view(1, 32, 2, 16).transpose(1, 2).half().npu()
+    call = {"query": query, "key": key, "value": value, "out": out, "scale_value": 0.25}
+    heads = {"num_heads": 1, "num_kv_heads": 1}
+    lengths = torch.tensor([130], dtype=torch.int32)
+    compressed_masks.flash_attention(mask=tiled, mask_type=3, seq_len=lengths, **call, **heads)
+    *inputs, got = tensors.cpu().float().transpose(1, 2)
+    expected = torch.nn.functional.scaled_dot_product_attention(*inputs, is_causal=bool(hidden))
+    torch.testing.assert_close(got, expected, rtol=0, atol=0.01)
 
 
 def test_slots_follow_the_block_table():
