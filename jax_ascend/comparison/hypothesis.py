@@ -104,7 +104,7 @@ class Hypothesis:
             dtype = self.call.declared[name].spec.dtype
             reach = elements.values_of(self._codes(name, heads), dtype)
             values = elements.values_of(dumped[name].reshape(-1)[:_SAMPLED], dtype)
-            count += np.count_nonzero((values < reach.min(axis=0)) | (values > reach.max(axis=0)))
+            count += int(np.sum((values < reach.min(axis=0)) | (values > reach.max(axis=0))))
         return count
 
     def _each_row_fits(self, dumped: Words, step: FreeStep) -> bool:

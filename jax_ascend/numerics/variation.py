@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jax_ascend.numerics.bits import INFINITY, SIGN, choose, from_bits, magnitude_bits, to_bits
 
@@ -105,10 +106,10 @@ class Variation(NamedTuple):
     taken unless its entry of `taken` is 0. Those entries are int32 scalars."""
 
     steps: tuple[FreeStep, ...] = ()
-    ulps: tuple[jax.Array, ...] = ()
+    ulps: tuple[jax.Array | np.int32, ...] = ()
     skips_last_cast: bool = False
     alternatives: tuple[Alternative, ...] = ()
-    taken: tuple[jax.Array, ...] = ()
+    taken: tuple[jax.Array | np.int32, ...] = ()
     survey: Survey | None = None
 
     def of(self, step: FreeStep) -> jax.Array | None:

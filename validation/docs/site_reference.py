@@ -56,7 +56,9 @@ class AsHelpShowsIt(griffe.Extension):
             obj.docstring.value = _DOCTEST.sub(r"```pycon\n\g<0>\n```", obj.docstring.value)
 
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
-        pkg.exports = list(jax_ascend.__all__)  # It is computed, so the source does not show it.
+        pkg.exports = list(
+            vars(jax_ascend)["__all__"]
+        )  # It is computed, so the source does not show it.
         entries = {
             (entry := pkg.modules_collection[f"{module.__name__}.{name}"]).canonical_path: entry
             for module in public_modules()

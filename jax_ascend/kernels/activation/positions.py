@@ -30,7 +30,7 @@ class TableRotation:
 
     def exact(self, positions: jax.Array, table: jax.Array, *tensors: jax.Array) -> list[jax.Array]:
         rows = _clamped(positions, table)[..., None]
-        axes = np.int32(self.axis_of_column * 2) if self.axis_of_column else None
+        axes = np.array(self.axis_of_column * 2, np.int32) if self.axis_of_column else None
         cos, sin = map_elements(_angles, *rows, table=table, axes=axes, mode=self.rotation.mode)
         heads = (x.reshape(len(cos), -1, self.head_size) for x in tensors)
         turned = (self.rotation.exact(x, cos, sin) for x in heads)
@@ -41,7 +41,9 @@ class TableRotation:
         half = table.shape[1] // 2
         columns = np.arange(half)
         columns = np.tile(columns, 2) if self.rotation.mode == "half" else columns.repeat(2)
-        rows = _clamped(positions, table).T[:, None, np.int32(self.axis_of_column or [0] * half)]
+        rows = _clamped(positions, table).T[
+            :, None, np.array(self.axis_of_column or [0] * half, np.int32)
+        ]
         cos, sin = (table[rows[..., columns], (columns + at)[None, None]] for at in (0, half))
         heads = (x.reshape(len(cos), -1, self.head_size) for x in tensors)
         turned = (self.rotation.plain(x, cos, sin) for x in heads)
@@ -58,6 +60,7 @@ def _angles(
     """One token's cosines and sines, with an entry for each element that turns."""
     row, *others = (row_of(table, position) for position in positions)
     for axis, other in enumerate(others, 1):
+        assert axes is not None
         row = choose(axes == axis, other, row)
     lay_out = concatenate if mode == "half" else interleave
     return [lay_out(half, half) for half in parts(row, 2)]

@@ -101,7 +101,7 @@ class Model:
 
     def generate(
         self,
-        ids: ArrayLike,
+        ids: ArrayLike | Sequence[Sequence[int]],
         max_tokens: int,
         *,
         key: jax.Array | None = None,
@@ -188,7 +188,7 @@ def forward(
         return layer.mlp_block(*pair), blocks
 
     with ja.use_soc(decoder.soc):
-        first = (embedded, embedded), cache and cache.blocks
+        first = (embedded, embedded), cache.blocks if cache else None
         (last, blocks), readings = decoder.through_layers(step, first)
         hidden = decoder.final_norm(*last)
     hidden = jnp.where((batch.positions == positions.ravel())[:, None], hidden, jnp.nan)

@@ -21,6 +21,8 @@ from jax_ascend.llm.model.decoder import Model, forward
 from jax_ascend.nn.methods.float_inputs import stored_product
 from jax_ascend.nn.quantized import ANY_FORMAT_SOC
 
+Ids = ArrayLike | Sequence[int] | Sequence[Sequence[int]]
+
 _NO_TOKEN = -1
 
 
@@ -74,7 +76,7 @@ class Sampling(NamedTuple):
 
 
 def generate(
-    model: Model, ids: ArrayLike, max_tokens: int, sampling: Sampling, stop: Sequence[int]
+    model: Model, ids: Ids, max_tokens: int, sampling: Sampling, stop: Sequence[int]
 ) -> jax.Array:
     prompts, ends = _token_ids("ids", ids, model), _token_ids("stop", stop, model).ravel()
     if prompts.ndim != 2 or not prompts.size:
@@ -111,7 +113,7 @@ def _prefill(
 
 
 class _Progress(NamedTuple):
-    count: jax.Array
+    length: jax.Array
     tokens: jax.Array
     latest: jax.Array
     cache: PagedCache
@@ -133,20 +135,20 @@ def _decode(
         return jnp.isin(tokens, stop) | (tokens == _NO_TOKEN)
 
     def step(done: _Progress) -> _Progress:
-        positions = jnp.full((len(first), 1), start + done.count - 1)
+        positions = jnp.full((len(first), 1), start + done.length - 1)
         chosen, cache = _next_tokens(
-            model, done.latest[:, None], positions, done.cache, sampling, done.count
+            model, done.latest[:, None], positions, done.cache, sampling, done.length
         )
         latest = jnp.where(has_ended(done.latest), done.latest, chosen)
-        return _Progress(done.count + 1, done.tokens.at[:, done.count].set(latest), latest, cache)
+        return _Progress(done.length + 1, done.tokens.at[:, done.length].set(latest), latest, cache)
 
     tokens = jnp.broadcast_to(first[:, None], (len(first), cache.capacity))
     done = lax.while_loop(
-        lambda done: (done.count < count) & ~has_ended(done.latest).all(),
+        lambda done: (done.length < count) & ~has_ended(done.latest).all(),
         step,
         _Progress(jnp.int32(1), tokens, first, cache),
     )
-    is_decoded = lax.broadcasted_iota(jnp.int32, tokens.shape, 1) < done.count
+    is_decoded = lax.broadcasted_iota(jnp.int32, tokens.shape, 1) < done.length
     return jnp.where(is_decoded, done.tokens, done.latest[:, None]), done.cache
 
 
@@ -163,7 +165,7 @@ def _next_tokens(
     return sampling.choose(stored_product(hidden[:, -1], model.head), step), written
 
 
-def _token_ids(name: str, ids: ArrayLike | Sequence[int], model: Model) -> jax.Array:
+def _token_ids(name: str, ids: Ids, model: Model) -> jax.Array:
     """Values are checked where they are known, and before they are narrowed."""
     is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(ids))
     try:

@@ -17,6 +17,8 @@ NO_SLOT = -1
 
 
 class Route(Protocol):
+    def __hash__(self) -> int: ...
+
     def block_types(self, config: Config, dtype: DTypeLike) -> list[jax.ShapeDtypeStruct]:
         """Those of one block of each of its two caches."""
 

@@ -38,7 +38,7 @@ class Grouped(abc.ABC):
         if channels:
             tokens = [own.codes(x) for own, x in zip(channels, tokens, strict=True)]
         if blocks is not None:
-            blocks = self.write(batch, *tokens, blocks)
+            blocks = self.write(batch, tokens[0], tokens[1], blocks)
         elif channels:  # A text is scored as a server would decode it, which is from the cache.
             keys, values = (own.values(x) for own, x in zip(channels, tokens, strict=True))
             heads = heads._replace(keys=keys, values=values)
