@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from jax_ascend.core.errors import UserValueError
 
+TRY_IT = "Try the model on a card."
 _PATTERNS_SHOWN = 8
 _IN_LAYER = re.compile(r"model\.layers\.(\d+)\.(.*)")
 

@@ -37,7 +37,7 @@ SERVED = {
     "W4A16_MXFP4": Served(experts=ON_950),
     "W8A8S": Served(ON_310P),
     "W8A8SC": Served(ON_310P),
-    BLOCK_FP8.label: Served(FROM_A2, FROM_A2),
+    BLOCK_FP8.label: Served(FROM_310P, FROM_310P),
 }
 # The releases that served a label in dense layers, which today's does not.
 _FORMER_RELEASES = {"W4A8_DYNAMIC": "0.18 to 0.26"}

@@ -12,6 +12,7 @@ from jax_ascend.llm.checkpoint.refused_steps import abstract_weights
 from jax_ascend.llm.checkpoint.storage_plan import StoragePlan
 from jax_ascend.llm.deployment.parallelism import Split
 from jax_ascend.llm.deployment.report import size_text
+from jax_ascend.llm.deployment.servers import SERVERS
 from jax_ascend.llm.model import limits
 from jax_ascend.llm.problems import Problems
 from jax_ascend.nn.quantized import stored_bytes
@@ -26,7 +27,7 @@ def usable_memory(chip: Soc) -> int:
     return round(chip.gigabytes * GIGABYTE * _SHARE_FOR_WEIGHTS)
 
 
-def weight_bytes(plan: StoragePlan, split: Split) -> int | None:
+def weight_bytes(plan: StoragePlan, split: Split, chip: Soc) -> int | None:
     """On the fullest card. `None` if the split fails, or some layer's storage is not known."""
     if not split.divides(plan.config):
         return None
@@ -40,6 +41,7 @@ def weight_bytes(plan: StoragePlan, split: Split) -> int | None:
         except UserValueError:  # Its widths cannot be packed.
             return None
     tables = (1 if config.tied_head else 2) * config.vocabulary * config.width
+    tables *= SERVERS[chip.arch].copies_of_tables
     norms = config.width + config.layers * sum(config.norms.values())
     return total + (tables + norms) * jnp.dtype(plan.dtype).itemsize
 
@@ -47,6 +49,7 @@ def weight_bytes(plan: StoragePlan, split: Split) -> int | None:
 def report(
     plan: StoragePlan,
     split: Split,
+    chip: Soc,
     size: int,
     memory: int,
     problems: Problems,
@@ -57,18 +60,18 @@ def report(
         return
     taken = f"The weights take {size_text(size)} on a card"
     usable = f"the {size_text(memory)} of memory that they can have"
-    way_out = _way_out(plan, split, size, memory)
+    way_out = _way_out(plan, split, chip, size, memory)
     if size > memory:
         problems.add(f"{taken}, which is more than {usable}.", way_out)
     else:
         warnings.add(f"{taken}, out of {usable}. Little is left for the KV cache.", way_out)
 
 
-def _way_out(plan: StoragePlan, split: Split, size: int, memory: int) -> str:
+def _way_out(plan: StoragePlan, split: Split, chip: Soc, size: int, memory: int) -> str:
     room, advice = _NEARLY_FULL * memory, "Use more cards, or fewer bits"
     for wider in _wider_splits(split, plan.config.mixture is not None):
         could_fit = size * split.all_cards <= room * wider.all_cards and wider.suits(plan)
-        if could_fit and (own := weight_bytes(plan, wider)) and own <= room:
+        if could_fit and (own := weight_bytes(plan, wider, chip)) and own <= room:
             copies = f" --dp {wider.copies}" * (wider.copies > 1)
             experts = " --expert-parallel" * wider.expert_parallel
             advice = f"Use --tp {wider.cards}{copies}{experts}, or fewer bits"

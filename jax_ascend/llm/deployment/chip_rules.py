@@ -13,11 +13,10 @@ from jax_ascend.llm.deployment import card_memory, servers
 from jax_ascend.llm.deployment.parallelism import Split
 from jax_ascend.llm.deployment.report import Verdict
 from jax_ascend.llm.model.config import EXPERT_MLP, Config
-from jax_ascend.llm.problems import Problems
+from jax_ascend.llm.problems import TRY_IT, Problems
 from jax_ascend.nn.server import like_a_server
 
 _TOKEN_COUNTS = (1, 2048)
-_TRY_IT = "Try the model on a card."
 
 
 def judge(stored: StoragePlan, split: Split, chip: Soc, memory: int, file_bytes: int) -> Verdict:
@@ -27,13 +26,15 @@ def judge(stored: StoragePlan, split: Split, chip: Soc, memory: int, file_bytes:
     dtype = stored.dtype if stored.dtype in chip.half_floats else "float16"
     loaded = servers.as_loaded(stored, chip)
     if loaded.parts != stored.parts and (target := servers.SERVERS[chip.arch].block_fp8_as):
-        runs_as = "MXFP8" if target.scheme.quantises else "bfloat16, at twice the size,"
+        runs_as = "MXFP8" if target.scheme.quantises else "floats, at twice the size,"
         warnings.add(
             "This depends on the release: vllm-ascend loads block FP8 since late August 2026, as "
             f"{runs_as} on this chip. An earlier release stops.",
             "Use a release from September 2026 or later.",
         )
-    split.report(loaded, problems, warnings)
+    split.report(loaded, problems)
+    if fault := servers.why_windows_fail(loaded.config, chip):
+        problems.add(*fault)
     card = StoragePlan(split.on_card(loaded.config), dtype, loaded.parts)
     untraced = _misfits(card, split)
     card = card.with_layouts(lambda layout, _: servers.by_label(layout))
@@ -51,15 +52,15 @@ def judge(stored: StoragePlan, split: Split, chip: Soc, memory: int, file_bytes:
     for refused in _refusals(traced, chip):
         reason = _reason(refused.error, chip)
         if isinstance(refused.error, UnimplementedError):
-            warnings.add(f"This was not checked: {reason}", _TRY_IT, refused.layers)
+            warnings.add(f"This was not checked: {reason}", TRY_IT, refused.layers)
         else:
             problems.add(
                 reason, _way_out(traced, loaded.config, refused, split, chip), refused.layers
             )
     whole = StoragePlan(loaded.config, dtype, card.with_layouts(served).parts)
-    size = card_memory.weight_bytes(whole, split)
+    size = card_memory.weight_bytes(whole, split, chip)
     at_least = size or file_bytes // split.all_cards
-    card_memory.report(whole, split, at_least, memory, problems, warnings)
+    card_memory.report(whole, split, chip, at_least, memory, problems, warnings)
     return Verdict(tuple(problems), tuple(warnings), size, memory)
 
 
@@ -76,7 +77,7 @@ def _judge_labels(
             elif fault := why_unserved(layout, projection, chip):
                 problems.add(*fault, [name])
             elif doubt := servers.why_untraced(layout, projection, chip):
-                warnings.add(doubt, _TRY_IT, [name])
+                warnings.add(doubt, TRY_IT, [name])
             else:
                 if fault := servers.why_fusion_fails(layout, projection, chip):
                     problems.add(*fault, [name])
@@ -123,8 +124,9 @@ def _way_out(plan: StoragePlan, whole: Config, refused: Refused, split: Split, c
     if not quantised:
         return "Choose another chip."
     if refused.step in EXPERT_MLP and not split.expert_parallel and split.all_cards > 1:
-        with_whole_experts = dataclasses.replace(split, expert_parallel=True).on_card(whole)
-        if _passes(dataclasses.replace(plan, config=with_whole_experts), refused, chip):
+        whole_experts = dataclasses.replace(split, expert_parallel=True)
+        changed = dataclasses.replace(plan, config=whole_experts.on_card(whole))
+        if whole_experts.divides(whole) and _passes(changed, refused, chip):
             return "Use --expert-parallel."
     if any(part.layout.scheme.scale_dtype == "float16" for part in quantised):
         return (

@@ -21,6 +21,13 @@ def find_in_config(
             "Only some of the layers have a sliding window, which a server refuses.",
             "Set `use_sliding_window` to false, and serve no context longer than the window.",
         )
+    shared_out = config.width // config.heads
+    if config.head_width != shared_out and not server_traits(settings).reads_head_width:
+        problems.add(
+            f"`head_dim` is {config.head_width}, but a server gives this architecture's heads a "
+            f"width of {shared_out}, which is `hidden_size` over their number.",
+            "Use a model whose heads have that width.",
+        )
     if base := base_that_transformers_drops(settings):
         warnings.add(
             "Beside `rope_scaling`, transformers 5 ignores `rope_parameters`, so a server may "

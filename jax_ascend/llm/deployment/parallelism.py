@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.llm.checkpoint.layouts import SCALE_BIAS_COLUMNS, Int4AlongN, Layout
 from jax_ascend.llm.checkpoint.storage_plan import StoragePlan
 from jax_ascend.llm.model.config import (
@@ -21,6 +20,11 @@ from jax_ascend.nn.quantized import MX_BLOCK
 
 _VOCABULARY_MULTIPLE = 64
 _MOST_CARDS_SUGGESTED = 64
+_FP8 = "W8A8FP8_DYNAMIC"
+_FP8_IS_NOT_SORTED = (
+    f"With more cards than a token has experts, vllm-ascend routes the inputs of {_FP8} experts "
+    "with float32 scales, which moe_init_routing_v2 refuses for FP8."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +43,7 @@ class Split:
         """The sizes on the fullest card. One that the cards do not divide stays whole."""
         mixture = config.mixture
         if mixture and self.expert_parallel:
-            held = ceil_div(mixture.experts, self.all_cards)
-            mixture = dataclasses.replace(mixture, on_card=held)
+            mixture = dataclasses.replace(mixture, on_card=_share(mixture.experts, self.all_cards))
         elif mixture:
             mixture = dataclasses.replace(mixture, width=_share(mixture.width, self.all_cards))
         heads = self._share(config.heads)
@@ -61,14 +64,14 @@ class Split:
     def suits(self, plan: StoragePlan) -> bool:
         return self.divides(plan.config) and not any(self._broken_rules(plan))
 
-    def report(self, plan: StoragePlan, problems: Problems, warnings: Problems) -> None:
+    def report(self, plan: StoragePlan, problems: Problems) -> None:
         """Adds each rule that the split breaks, with the numbers of cards that break none."""
         if broken := list(self._broken_rules(plan)):
             way_out = self._way_out(plan)
             for reason, layers in broken:
                 problems.add(reason, way_out, layers)
-        elif self.expert_parallel and not plan.config.mixture:
-            warnings.add("The model has no experts to share out.", "Leave out --expert-parallel.")
+        if self.expert_parallel and not plan.config.mixture:
+            problems.add("The model has no experts to share out.", "Leave out --expert-parallel.")
 
     def width_rule(self, projection: Projection, layout: Layout) -> str | None:
         """What a label needs of a projection's sizes on one card, if they fall short."""
@@ -84,7 +87,7 @@ class Split:
             if is_sliced and isinstance(layout, Int4AlongN) and SCALE_BIAS_COLUMNS % self.all_cards:
                 return (
                     f"{self.all_cards} cards do not divide the {SCALE_BIAS_COLUMNS} columns of "
-                    f"`scale_bias` in {layout.label} experts, so the results would be wrong."
+                    f"`scale_bias` in {layout.label} experts, so a server stops or errs."
                 )
         if inputs % multiple == 0:
             return None
@@ -115,8 +118,10 @@ class Split:
                     f"{cards} cards do not divide the experts' width of {mixture.width}.",
                     EXPERT_MLP,
                 )
-            if mixture.needs_expert_per_card and cards > experts:
-                yield f"{cards} cards are more than the {experts} experts.", EXPERT_MLP
+            if self.expert_parallel and experts % cards:
+                yield f"{cards} cards do not divide the {experts} experts.", EXPERT_MLP
+            elif mixture.needs_expert_per_card and self.cards > experts:
+                yield f"{self.cards} cards are more than the {experts} experts.", EXPERT_MLP
         for size, what, keys in sizes:
             if size % self.cards:
                 yield f"{self.cards} cards do not divide the {what.format(size)}.", keys
@@ -132,6 +137,14 @@ class Split:
         for layer, key, parts in plan:
             if key not in undivided and (rule := self.width_rule(on_card[key], parts[0].layout)):
                 yield rule, on_card[key].names(layer)
+            if key in EXPERT_MLP and parts[0].layout.label == _FP8 and self._sorts_again(config):
+                yield _FP8_IS_NOT_SORTED, on_card[key].names(layer)
+
+    def _sorts_again(self, config: Config) -> bool:
+        """Whether ascend950 sends a large batch all to all, and then sorts it among its experts."""
+        mixture, cards = config.mixture, self.all_cards
+        assert mixture is not None
+        return self.expert_parallel and mixture.router.top_k < cards < mixture.experts
 
     def _way_out(self, plan: StoragePlan) -> str:
         def works(**changes: Any) -> bool:
@@ -140,6 +153,8 @@ class Split:
         options = []
         if plan.config.mixture and works(expert_parallel=True):
             options.append("--expert-parallel")
+        elif plan.config.mixture and works(expert_parallel=False):
+            options.append("no --expert-parallel")
         counts = range(1, max(_MOST_CARDS_SUGGESTED, self.cards) + 1)
         if usable := [str(n) for n in counts if works(cards=n)]:
             options.append(f"--tp {' or '.join(usable)}")

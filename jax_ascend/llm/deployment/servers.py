@@ -14,7 +14,8 @@ from jax_ascend.llm.checkpoint.layouts import (
     Unreadable,
 )
 from jax_ascend.llm.checkpoint.storage_plan import Part, Parts, StoragePlan
-from jax_ascend.llm.model.config import Projection
+from jax_ascend.llm.model.config import Config, Projection
+from jax_ascend.llm.problems import Problem
 from jax_ascend.nn.fitting import settled
 
 
@@ -24,21 +25,34 @@ class Server(NamedTuple):
     Attributes:
       has_own_methods: whether the chip has a registry and expert kernels of its own. That registry
         reads neither compressed-tensors nor the labels of the embedding and the head.
+      has_triton: whether its installation comes with Triton.
       block_fp8_as: what it turns block FP8 into on loading, if it takes that.
       fails_fused: the labels of experts whose fused first half it calls wrongly.
       doubted: the labels of experts for which what is known stops short of this chip.
       casts_down: the labels that it serves as float16 although they were made in bfloat16.
+      copies_of_tables: how often it keeps the embedding and the head. A second copy is in NZ.
+      windows_fail_up_to: the widest head for which a sliding window's cache gets no blocks.
     """
 
     has_own_methods: bool = False
+    has_triton: bool = True
     block_fp8_as: Layout | None = None
     fails_fused: tuple[str, ...] = ()
     doubted: tuple[str, ...] = ()
     casts_down: tuple[str, ...] = (FLOAT_LABEL,)
+    copies_of_tables: int = 1
+    windows_fail_up_to: int = 0
 
 
 SERVERS = {
-    Arch.ASCEND310P: Server(has_own_methods=True, casts_down=(FLOAT_LABEL, "W8A8_DYNAMIC")),
+    Arch.ASCEND310P: Server(
+        has_own_methods=True,
+        has_triton=False,
+        block_fp8_as=FLOAT,
+        casts_down=(FLOAT_LABEL, "W8A8_DYNAMIC", BLOCK_FP8.label),
+        copies_of_tables=2,
+        windows_fail_up_to=128,
+    ),
     Arch.A2: Server(block_fp8_as=FLOAT),
     Arch.ASCEND950: Server(
         block_fp8_as=BY_LABEL["W8A8_MXFP8"],
@@ -48,8 +62,23 @@ SERVERS = {
 }
 
 
+WITHOUT_FUSION = "Set `fusion_ops_gmmswigluquant` to false in the server's additional config."
 # These pass a bias as it was loaded, in a form that the operator may refuse.
 _PASSING_PLAIN_BIAS = ("W8A16", "W4A8_MXFP")
+
+
+def why_no_server(chip: Soc) -> Problem:
+    reason = f"{chip.name} lacks operators that every model needs, such as add_rms_norm."
+    return Problem(reason, "Choose another chip.")
+
+
+def why_windows_fail(config: Config, chip: Soc) -> tuple[str, str] | None:
+    if not any(config.spans) or config.head_width > SERVERS[chip.arch].windows_fail_up_to:
+        return None
+    return (
+        f"On {chip.name}, vllm-ascend makes an empty KV cache for layers with a sliding window.",
+        "Turn the window off in config.json, and serve no context longer than it.",
+    )
 
 
 def why_fusion_fails(layout: Layout, projection: Projection, chip: Soc) -> tuple[str, str] | None:
@@ -59,7 +88,7 @@ def why_fusion_fails(layout: Layout, projection: Projection, chip: Soc) -> tuple
     return (
         f"On {chip.name}, vllm-ascend by default runs {layout} experts through a fused call "
         "with keywords that the operator lacks.",
-        "Set `fusion_ops_gmmswigluquant` to false in the server's additional config.",
+        WITHOUT_FUSION,
     )
 
 

@@ -161,8 +161,8 @@ def test_a_bias_that_the_server_would_drop(method, warns, tmp_path):
 
 
 WIDE = {"num_attention_heads": 64, "head_dim": 16, "num_key_value_heads": 4}
-WIDE |= {"intermediate_size": 2048}
-EXPERTS = MIXTURE | WIDE | {"num_experts": 32, "moe_intermediate_size": 2048}
+WIDE |= {"model_type": "qwen3", "intermediate_size": 2048}
+EXPERTS = WIDE | MIXTURE | {"num_experts": 32, "moe_intermediate_size": 2048}
 
 
 @pytest.mark.parametrize(
@@ -252,9 +252,50 @@ def test_data_parallel_cards_share_the_experts_and_nothing_else(tmp_path):
     size = verdict(tmp_path, A2, dp=32, **options).weight_bytes_per_card
     assert size == pytest.approx(40e9, 0.02)
     write_config(tmp_path, **EXPERTS)
-    assert verdict(tmp_path, scheme="bf16", tp=2, dp=16).starts
-    assert_finds(verdict(tmp_path, scheme="bf16", tp=2, dp=32).problems, "64 cards are more than")
+    assert verdict(tmp_path, scheme="bf16", tp=2, dp=32).starts
     assert_finds(verdict(tmp_path, A2, scheme="w4a8", dp=32).problems, "32 cards do not divide")
+
+
+@pytest.mark.parametrize(
+    ("scheme", "dp", "reason"),
+    [
+        ("bf16", 32, None),
+        ("bf16", 3, "3 cards do not divide the 32 experts"),
+        ("bf16", 64, "64 cards do not divide the 32 experts"),
+        ("fp8", 2, None),
+        ("fp8", 4, "float32 scales"),
+        ("fp8", 32, None),
+    ],
+)
+def test_expert_parallelism(scheme, dp, reason, tmp_path):
+    write_config(tmp_path, **EXPERTS)
+    found = verdict(tmp_path, scheme=scheme, dp=dp, expert_parallel=True).problems
+    assert_finds(found, *[reason] if reason else [])
+    assert all("no --expert-parallel" in each.way_out or dp == 3 for each in found)
+
+
+def test_expert_parallelism_needs_experts(tmp_path):
+    write_config(tmp_path)
+    assert_finds(verdict(tmp_path, scheme="bf16", expert_parallel=True).problems, "no experts")
+
+
+def test_what_only_ascend310p_does(tmp_path):
+    options = {"scheme": "bf16", "dtype": "float16"}
+    write_config(tmp_path)
+    sizes = [verdict(tmp_path, soc, **options).weight_bytes_per_card for soc in (P310, A2)]
+    assert sizes[0] - sizes[1] == 5056 * 64 * 2
+    for width, reasons in ((128, ["an empty KV cache"]), (256, [])):
+        write_config(
+            tmp_path,
+            model_type="qwen3",
+            head_dim=width,
+            use_sliding_window=True,
+            max_window_layers=0,
+        )
+        found = verdict(tmp_path, P310, **options).problems
+        assert_finds([each for each in found if "window" in each.reason], *reasons)
+    quantise(tmp_path, write_checkpoint(tmp_path, **SMALL), {"": "block FP8"}, BLOCK_FP8)
+    assert verdict(tmp_path, P310, dtype="float16").starts
 
 
 def test_the_weights_must_fit_a_card(tmp_path):

@@ -251,6 +251,9 @@ ADDED_YARN = {"rope_parameters": {"rope_theta": 5e5}, "rope_scaling": {"type": "
         (WINDOW | {"max_window_layers": 3}, None, None),
         ({"num_key_value_heads": ...}, "its default of 32 does not divide", None),
         ({"num_key_value_heads": None}, None, None),
+        ({"head_dim": 16}, None, None),
+        ({"head_dim": 32}, "heads a width of 16", None),
+        ({"head_dim": 32, "model_type": "qwen3"}, None, None),
         (ADDED_YARN, None, "a base of 10000, and not 500000"),
     ],
 )

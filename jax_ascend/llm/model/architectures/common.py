@@ -25,6 +25,7 @@ class ServerTraits(NamedTuple):
       labels_tied_head: whether it looks up the label of a head that is tied.
       router_is_linear: whether it labels and quantises the router like any linear layer.
       has_output_bias: whether `attention_bias` gives `o_proj` a bias too.
+      reads_head_width: whether it takes `head_dim`, or else divides the width among the heads.
       keys_for_experts: what a model with experts needs in config.json.
     """
 
@@ -32,6 +33,7 @@ class ServerTraits(NamedTuple):
     labels_tied_head: bool = True
     router_is_linear: bool = False
     has_output_bias: bool = True
+    reads_head_width: bool = True
     keys_for_experts: tuple[NeededKey, ...] = ()
 
 

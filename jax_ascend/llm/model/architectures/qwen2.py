@@ -8,7 +8,7 @@ CLASS = "Qwen2ForCausalLM"
 DEFAULTS = common.defaults(
     vocabulary=151936, width=4096, mlp_width=22016, layers=32, heads=32, positions=32768
 )
-SERVER = common.ServerTraits(labels_tied_head=False)
+SERVER = common.ServerTraits(labels_tied_head=False, reads_head_width=False)
 
 
 def read(settings: Settings) -> Config:
