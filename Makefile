@@ -64,6 +64,9 @@ check-vllm: $(VLLM_VENV)/.has-vllm
 	$(VLLM_SUITES).serving HuggingFaceTB/SmolLM2-135M-Instruct --again
 	$(VLLM_SUITES).serving --cards 2
 	$(VLLM_SUITES).samples $(if $(CHECKPOINTS),--folder $(CHECKPOINTS))
+	$(VLLM_SUITES).checking
+	$(VLLM_SUITES).families
+	$(VLLM_SUITES).rules $(if $(CHECKPOINTS),--folder $(CHECKPOINTS))
 
 benchmark: $(VENV)/.has-peers $(NEWEST_VENV)/.has-test
 	$(BIN)/python -m validation.benchmark --record

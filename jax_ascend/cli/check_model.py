@@ -30,6 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="GB",
         help="what the weights may take on a card (default: nine tenths of the chip's memory)",
     )
+    parser.add_argument(
+        "--server",
+        action="store_true",
+        help="ask the real vLLM and vllm-ascend (default: only if jax_ascend has no rules for it)",
+    )
     parser.add_argument("--json", action="store_true", help="print the verdicts as JSON")
     parser.epilog = "It exits with 0 if the model would start on a chip that was checked, else 1."
 
@@ -48,6 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
         scheme=arguments.scheme,
         skip=arguments.skip,
         revision=arguments.revision,
+        server=arguments.server,
     )
     print(json.dumps(result.to_dict(), indent=2) if arguments.json else result)
     return 0 if result.starts else 1

@@ -91,6 +91,17 @@ def entry_of(path: Path, start: int, record: Any, saved: TensorType | None) -> E
     return retype(dataclasses.replace(entry, is_labelled=True), saved)
 
 
+def header_alone(entries: Mapping[str, Entry]) -> bytes:
+    """The start of a file with these tensors' words. It has no offsets, as no data follows."""
+    codes = {name: code for code, name in _DTYPES.items()}
+    records = {
+        name: {"dtype": codes[entry.word.name], "shape": entry.storage_shape}
+        for name, entry in entries.items()
+    }
+    text = json.dumps(records).encode()
+    return len(text).to_bytes(_LENGTH_BYTES, "little") + text
+
+
 def save(
     path: str | os.PathLike[str],
     tensors: Mapping[str, jax.Array | np.ndarray | Tensor],

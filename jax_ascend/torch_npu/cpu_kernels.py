@@ -83,7 +83,7 @@ def run_on_host(op: Op, /, *args: Any, **kwargs: Any) -> Any:
 
     changed = [tensor for key in written for tensor in tensors_in(arguments[key])]
     try:
-        result = substitutes.get(op, op)(*host_args, **host_kwargs)
+        result = run_on_twins(op, *host_args, **host_kwargs)
     finally:  # A kernel may move a tensor's memory, and then fail.
         for tensor in filter(is_on_device, changed):
             twins.follow(tensor)
@@ -97,6 +97,11 @@ def run_on_host(op: Op, /, *args: Any, **kwargs: Any) -> Any:
         return host if id(host) in map(id, changed) else twins.on_device(host)
 
     return map_tensors(moved, result) if stays else result
+
+
+def run_on_twins(op: Op, /, *args: Any, **kwargs: Any) -> Any:
+    """The one step that touches values. `hollow` wraps it."""
+    return substitutes.get(op, op)(*args, **kwargs)
 
 
 def _run_by_name(name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -4,24 +4,24 @@ import dataclasses
 import math
 import numbers
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from jax_ascend.core.errors import UserValueError
+from jax_ascend.core.errors import MissingExtraError, UnimplementedError, UserValueError
 from jax_ascend.core.soc import FAMILIES, Soc, resolve_soc
 from jax_ascend.llm.checkpoint import layouts
 from jax_ascend.llm.checkpoint.contents import Checkpoint
 from jax_ascend.llm.checkpoint.skip_patterns import select
 from jax_ascend.llm.checkpoint.storage_plan import StoragePlan
-from jax_ascend.llm.deployment import card_memory, config_rules, servers
+from jax_ascend.llm.deployment import card_memory, config_rules, real_server, servers
 from jax_ascend.llm.deployment.chip_rules import judge
 from jax_ascend.llm.deployment.dtype_rules import find_in_dtype, read_dtype
 from jax_ascend.llm.deployment.parallelism import Split
 from jax_ascend.llm.deployment.report import ModelCheck, Verdict
 from jax_ascend.llm.deployment.tensor_rules import StoredModel
 from jax_ascend.llm.model import limits
-from jax_ascend.llm.model.architectures import server_traits
+from jax_ascend.llm.model.architectures import read_config, server_traits
 from jax_ascend.llm.model.config import HEAD, Config
-from jax_ascend.llm.problems import Problem, Problems, Unstartable
+from jax_ascend.llm.problems import Problems, Unstartable
 from jax_ascend.nn.schemes import Scheme, find_scheme
 
 _NEVER_CHECKED = (
@@ -44,6 +44,7 @@ def check_model(
     scheme: str | Scheme | None = None,
     skip: str | Sequence[str] = (),
     revision: str | None = None,
+    server: bool = False,
 ) -> ModelCheck:
     """Says whether vllm-ascend would start a model on each chip, and if not, why.
 
@@ -61,6 +62,8 @@ def check_model(
       scheme: checks the model as if quantised by this scheme, from config.json alone.
       skip: with `scheme`, patterns of the linear layers to leave unquantised.
       revision: a branch, tag or commit on the Hub.
+      server: asks the real vLLM and vllm-ascend, in a process of their own, and not jax_ascend's
+        rules. A model for which there are no such rules is always judged so.
     """
     split = Split(_card_count("tp", tp), bool(expert_parallel), _card_count("dp", dp))
     dtype, memory_bytes = read_dtype(dtype), _in_bytes(memory)
@@ -70,14 +73,15 @@ def check_model(
     budgets = {chip: memory_bytes or card_memory.usable_memory(chip) for chip in chips}
     chosen = None if scheme is None else find_scheme(scheme)
     checkpoint = Checkpoint(model, revision, headers_only=True)
+    lacking = None if server else _why_no_rules(checkpoint)
+    server = bool(server or lacking)
     try:
-        candidate = _Candidate(checkpoint, split, dtype, chosen, skip)
-    except Unstartable as error:
-        verdicts = {chip.name: Verdict((error.problem,), (), None, budgets[chip]) for chip in chips}
-        unchecked = ["all the rest, since config.json describes no model"]
-    else:
-        verdicts = {chip.name: candidate.verdict(chip, budgets[chip]) for chip in chips}
-        unchecked = candidate.unchecked
+        judge_by = real_server.judge if server else _judge_by_rules
+        verdicts, unchecked = judge_by(checkpoint, budgets, split, dtype, chosen, skip)
+    except MissingExtraError as error:
+        if not lacking:
+            raise
+        raise MissingExtraError(f"{lacking}, so only vLLM can judge it. {error}") from None
     return ModelCheck(
         checkpoint.name,
         chosen.name if chosen else None,
@@ -87,7 +91,34 @@ def check_model(
         tuple(unchecked),
         split.copies,
         dtype,
+        server,
     )
+
+
+def _why_no_rules(checkpoint: Checkpoint) -> str | None:
+    try:
+        read_config(checkpoint.settings)
+    except UnimplementedError as error:
+        return f"{error.rule} by jax_ascend's own rules"
+    except Unstartable:
+        pass
+    return None
+
+
+def _judge_by_rules(
+    checkpoint: Checkpoint,
+    budgets: Mapping[Soc, int],
+    split: Split,
+    dtype: str | None,
+    scheme: Scheme | None,
+    skip: str | Sequence[str],
+) -> tuple[dict[str, Verdict], list[str]]:
+    try:
+        candidate = _Candidate(checkpoint, split, dtype, scheme, skip)
+    except Unstartable as error:
+        stopped = {c.name: Verdict((error.problem,), (), None, size) for c, size in budgets.items()}
+        return stopped, ["all the rest, since config.json describes no model"]
+    return {c.name: candidate.verdict(c, size) for c, size in budgets.items()}, candidate.unchecked
 
 
 class _Candidate:
@@ -123,8 +154,7 @@ class _Candidate:
 
     def verdict(self, chip: Soc, memory: int) -> Verdict:
         if chip.arch not in servers.SERVERS:
-            reason = f"{chip.name} lacks operators that every model needs, such as add_rms_norm."
-            return Verdict((Problem(reason, "Choose another chip."),), (), None, memory)
+            return Verdict((servers.why_no_server(chip),), (), None, memory)
         problems, stored = Problems(), self._stored
         find_in_dtype(self._plan, stored, chip, problems)
         if stored:
@@ -144,6 +174,8 @@ def _as_if_quantised(config: Config, scheme: Scheme, skip: str | Sequence[str]) 
 
 
 def _also_unchecked(checkpoint: Checkpoint, stored: StoredModel | None) -> Iterator[str]:
+    if not checkpoint.settings.get("architectures"):
+        yield "`architectures`, which config.json lacks and a server needs to generate text"
     if stored is None:
         yield "how the model is stored now: only config.json was read"
         return

@@ -19,15 +19,21 @@ class Verdict:
       warnings: what would not stop it but may spoil its output, or could not be judged.
       weight_bytes_per_card: on the fullest card; `None` if the split or the storage is not known.
       memory_bytes_per_card: what the weights may take there.
+      reached: the last step that the real server completed, if it was the judge: "nothing",
+        "configuration", "loading", "cache sizing", "prefill" or "decode".
+      cache_tokens: how many tokens its KV cache would hold, if it got as far as that.
     """
 
     problems: tuple[Problem, ...]
     warnings: tuple[Problem, ...]
     weight_bytes_per_card: int | None
     memory_bytes_per_card: int
+    reached: str | None = None
+    cache_tokens: int | None = None
 
     @property
     def starts(self) -> bool:
+        """Whether nothing was found that stops it. `reached` says how far the search got."""
         return not self.problems
 
 
@@ -40,6 +46,7 @@ class ModelCheck:
       chips: the verdicts, by chip.
       not_checked: what could still stop the model.
       dtype: the type that was asked for, or `None` for the model's own.
+      server: whether the real server was the judge.
     """
 
     model: str
@@ -50,6 +57,7 @@ class ModelCheck:
     not_checked: tuple[str, ...]
     dp: int = 1
     dtype: str | None = None
+    server: bool = False
 
     @property
     def starts(self) -> bool:
@@ -71,16 +79,23 @@ class ModelCheck:
         return display.as_html(self._tables(), self._paragraphs())
 
     def _tables(self) -> dict[str, display.Table]:
-        rows: display.Table = [("chip", "would start", "problems", "weights per card")]
+        headings = ("chip", "would start", "problems", "weights per card")
+        rows: display.Table = [headings + ("cache tokens", "got through") * self.server]
         for name, verdict in self.chips.items():
-            answer, size = "yes" if verdict.starts else "no", verdict.weight_bytes_per_card
-            rows.append((name, answer, str(len(verdict.problems)), size_text(size)))
+            size, tokens = size_text(verdict.weight_bytes_per_card), verdict.cache_tokens
+            of_server = (
+                "unknown" if tokens is None else f"{tokens:,}",
+                verdict.reached or "nothing",
+            )
+            row = (name, _answer(verdict), str(len(verdict.problems)), size)
+            rows.append(row + of_server * self.server)
         dtype = f" in {self.dtype}" if self.dtype else ""
         cards = "1 card" if self.tp * self.dp == 1 else f"{self.tp * self.dp} cards"
         copies = f" (TP {self.tp}, DP {self.dp})" if self.dp > 1 else ""
         experts = ", with expert parallelism" if self.expert_parallel else ""
         how = f"{self.scheme or 'stored'}{dtype}, on {cards}{copies}{experts}"
-        return {f"{self.model} as {how}": rows}
+        judge = ", by vllm-ascend itself" if self.server else ""
+        return {f"{self.model} as {how}{judge}": rows}
 
     def _paragraphs(self) -> list[str]:
         """Each finding appears once, under all the chips that have it."""
@@ -96,6 +111,12 @@ class ModelCheck:
             lines = [problem.reason, *layers, f"Way out: {problem.way_out}"]
             paragraphs.append(_indented(f"{kind} on {where}:", lines))
         return [*paragraphs, _indented("Not checked:", list(self.not_checked))]
+
+
+def _answer(verdict: Verdict) -> str:
+    if not verdict.starts:
+        return "no"
+    return "yes" if verdict.reached in (None, "decode") else "so far"
 
 
 def _indented(title: str, lines: list[str]) -> str:

@@ -17,6 +17,7 @@ _BY_KEY = {
     }.items()
     for key in keys.split()
 }
+SIZES = tuple(_BY_KEY)
 
 
 def largest(key: str) -> int:
