@@ -69,9 +69,12 @@ def _outline(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
     def on_host(result: torch.Tensor) -> torch.Tensor:
         given = sources.get(id(result))
-        if given is None:
-            return zeros_like(result)
-        return given if given.shape == result.shape else given.set_(zeros_like(result))
+        if given is not None and given.shape == result.shape:
+            return given
+        tensor = backend.empty_on_cpu(0, dtype=result.dtype, device=CPU) if given is None else given
+        return tensor.set_(
+            _zeros(result.untyped_storage().nbytes()), 0, result.shape, result.stride()
+        )
 
     meta_args, meta_kwargs = map_tensors(on_meta, (args, kwargs))
     meta_kwargs.pop("generator", None)
@@ -80,16 +83,12 @@ def _outline(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return map_tensors(on_host, op(*meta_args, **meta_kwargs))
 
 
-def zeros_like(outline: torch.Tensor) -> torch.Tensor:
-    """A CPU tensor with the shape and strides of a meta tensor."""
-    size = outline.untyped_storage().nbytes()
+def _zeros(size: int) -> torch.UntypedStorage:
     if size < LARGE_BYTES:
-        storage = torch.UntypedStorage(size).fill_(0)
-    else:
-        pages = mmap.mmap(-1, size, flags=_MAPPING)
-        storage = torch.frombuffer(pages, dtype=torch.uint8).untyped_storage()
-    tensor = backend.empty_on_cpu(0, dtype=outline.dtype, device=CPU)
-    return tensor.set_(storage, 0, outline.shape, outline.stride())
+        return torch.zeros(size, dtype=torch.uint8, device=CPU).untyped_storage()
+    return torch.frombuffer(
+        mmap.mmap(-1, size, flags=_MAPPING), dtype=torch.uint8
+    ).untyped_storage()
 
 
 def _resize(original: Callable[..., Any], storage: torch.UntypedStorage, size: int) -> Any:

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from jax_ascend.llm.checkpoint.contents import DESCRIPTION, INDEX, USUAL_WEIGHTS
-from validation.suites.vllm import family_configs, made_models
+from validation.suites.vllm import family_configs
 
 P310, A2, A3, A5 = CHIPS = ("ascend310p", "ascend910b", "ascend910_93", "ascend950")
 WRONG_OUTPUT = "it starts, but its output is wrong, which a run without values cannot show"
@@ -42,6 +42,8 @@ class Case:
         return _ON_310P.get(self.name, self.cause) if soc == P310 else self.cause
 
     def write(self, folder: Path, samples: Path | None) -> None:
+        from validation.suites.vllm import made_models  # It can be imported only under a launch.
+
         folder.mkdir()
         if isinstance(self.source, str) and self.source in made_models.MAKERS:
             made_models.MAKERS[self.source](folder)
@@ -103,7 +105,7 @@ def _leave_float_weights(folder: Path) -> None:
 
 
 def _as_block_fp8(folder: Path) -> None:
-    changes = {}
+    changes: dict[str, torch.Tensor] = {}
     for name, weight in safetensors.torch.load_file(folder / USUAL_WEIGHTS).items():
         if name.endswith("_proj.weight"):
             scales = torch.ones([size // 128 for size in weight.shape])
@@ -175,7 +177,7 @@ _BROKEN = [
 _MLA, _SHARED = "made-mla-w8a8", "model.layers.1.mlp.shared_experts"
 _SHARED_AS_W8A16 = {f"{_SHARED}.{part}_proj.weight": "W8A16" for part in ("gate", "up", "down")}
 _MADE = [
-    *(Case(name, name) for name in made_models.MAKERS),
+    *(Case(name, name) for name in ("made-dense", "made-c8", "made-mla", _MLA)),
     _broken("no topk_method", "made-mla", config(topk_method=...)),
     _broken("no scoring_func", "made-mla", config(scoring_func=...), cause=WRONG_OUTPUT),
     _broken(

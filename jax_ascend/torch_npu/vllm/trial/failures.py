@@ -1,7 +1,7 @@
 """Tells a refusal, by the chip or the server, from a gap of the stand-in's, and words either.
 
 An error is a refusal only if a card is sure to raise it too. That is decided by its type and by
-where it was raised, never by its text.
+where it was raised.
 """
 
 import ast
@@ -36,6 +36,7 @@ _LACKING = (
     *("vllm.transformers_utils.dynamic_module", "transformers.dynamic_module_utils"),
 )
 _NEVER_REFUSALS = (UnimplementedError, ImportError, OSError, MemoryError, NameError)
+_NO_MEMORY = "DefaultCPUAllocator"  # torch has no type for a host that is out of memory.
 _ANOTHER_SPLIT = "another split (--tp, --dp, --expert-parallel)"
 _REASON_CHARACTERS = 400
 
@@ -78,8 +79,7 @@ class Failure:
         is_meant = _is_raise(last) or isinstance(error, KeyError | ZeroDivisionError)
         if is_meant and _is_in(last, *packages):
             return True
-        # Until the model runs, no size depends on a value, so torch's complaints about sizes hold.
-        return type(error) in (RuntimeError, IndexError) and self._reached == Stage.CONFIGURATION
+        return self._is_about_the_weights()
 
     @property
     def problem(self) -> Problem:
@@ -132,6 +132,15 @@ class Failure:
             return stops, f"Use another label for this layer, or none{or_split}."
         return stops, f"Use {_ANOTHER_SPLIT}." if or_split else "Check config.json and the files."
 
+    def _is_about_the_weights(self) -> bool:
+        """No size depends on a value while they are loaded and arranged, so torch's errors hold."""
+        error, last = self._error, self._steps[-1]
+        is_ours = _is_in(last, "jax_ascend") and _is_raise(last)
+        if type(error) not in (RuntimeError, IndexError) or is_ours or _NO_MEMORY in str(error):
+            return False
+        has_weights = bool(self._tensor) or self._passes(*_QUANTISING)
+        return has_weights and self._reached == Stage.CONFIGURATION
+
     def _lacks_the_type(self) -> bool:
         is_bfloat16 = any(each.dtype == torch.bfloat16 for each in self._model.parameters())
         return is_bfloat16 and not resolve_soc(self._trial.soc).has_bfloat16
@@ -178,7 +187,8 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
         kept = [each.get("ctx", {}).get("error") for each in getattr(error, "errors", list)()]
-        error = next((e for e in kept if isinstance(e, BaseException)), error.__cause__)
+        behind = (*kept, error.__cause__, error.__context__)
+        error = next((each for each in behind if isinstance(each, BaseException)), None)
 
 
 def _steps(step: TracebackType | None) -> Iterator[TracebackType]:

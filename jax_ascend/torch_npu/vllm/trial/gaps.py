@@ -109,7 +109,7 @@ def _mla_prolog(
     *, token_x: Tensor, weight_uk: Tensor, rope_cos: Tensor, rmsnorm_gamma_cq: Tensor, **_: Any
 ) -> tuple[Tensor | None, ...]:
     """The queries' latent and rotary parts, and the normalised queries, each with no scale."""
-    tokens, (heads, _, rank) = token_x.shape[:-1], weight_uk.shape
+    tokens, (heads, rank) = token_x.shape[:-1], weight_uk.shape[::2]
     shapes = (heads, rank), (heads, rope_cos.shape[-1]), rmsnorm_gamma_cq.shape
     latent, rotary, normalised = (rope_cos.new_zeros(*tokens, *shape) for shape in shapes)
     return latent, rotary, None, normalised, None

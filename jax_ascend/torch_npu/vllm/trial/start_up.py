@@ -45,14 +45,14 @@ class StartUp:
         self._headers = weights.Headers()
         self._labeller: labels.Labeller | None = None
         self._model: torch.nn.Module | None = None
+        self._import_error: Exception | None = None
         self._share_of_cache = 1.0
 
     def run(self) -> None:
         hollow.enable()
         gaps.bridge()
         one_rank.keep_vllm_from_waiting()
-        # It would import vLLM anew, only to keep a GPU's driver out of this process.
-        backend.wrap(registry, "_run_in_subprocess", lambda _, function: function())
+        backend.wrap(registry, "_run_in_subprocess", self._import_model)
         # Images and sound need the repository's processor. Their encoders are still built.
         backend.wrap(MultiModalRegistry, "supports_multimodal_inputs", lambda *_: False)
         backend.wrap(Executor, "determine_available_memory", self._size_cache)
@@ -91,6 +91,8 @@ class StartUp:
             model = arguments.create_model_config()
         except Exception:
             outcome.needs_own_code = _needs_own_code(config)
+            if self._import_error:
+                raise ImportError(str(self._import_error)) from None
             raise
         outcome.context, outcome.is_multimodal = model.max_model_len, model.is_multimodal_model
         arguments.max_model_len = min(model.max_model_len, _MOST_CONTEXT)
@@ -105,6 +107,14 @@ class StartUp:
         complete = arguments.create_engine_config(UsageContext.OPENAI_API_SERVER)
         self._reach(Stage.CONFIGURATION)
         return complete
+
+    def _import_model(self, original: object, inspect: Callable[[], object]) -> object:
+        """vLLM would start another Python for this, and then report a failure as the model's."""
+        try:
+            return inspect()
+        except Exception as error:
+            self._import_error = error
+            raise
 
     def _with_architecture(self, config: dict[str, Any]) -> dict[str, Any]:
         name = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(str(config.get("model_type")))
@@ -152,14 +162,14 @@ class StartUp:
             outcome.cache_tokens = int(tokens * self._share_of_cache)
         if not outcome.refusal:
             self._reach(Stage.CACHE_SIZING)
+        model = executor.vllm_config.model_config
+        if (model.runner_type != "generate" or model.is_encoder_decoder) and not outcome.gap:
+            outcome.gap = Problem("A trial runs only models that continue a text.", TRY_IT)
         if outcome.refusal or outcome.gap:
             raise _Stopped
         original(executor, caches)
 
     def _generate(self, engine: LLMEngine) -> None:
-        if engine.model_config.runner_type != "generate":
-            self._outcome.gap = Problem("The model does not generate text.", TRY_IT)
-            return
         prompt = {"prompt_token_ids": [0] * min(_PROMPT_TOKENS, self._outcome.context - 2)}
         greedy = SamplingParams(temperature=0, max_tokens=2, ignore_eos=True, detokenize=False)
         engine.add_request("trial", prompt, greedy)

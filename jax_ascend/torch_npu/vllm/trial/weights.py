@@ -41,7 +41,8 @@ class Headers:
 
 
 def _dtype(code: str) -> torch.dtype:
-    return torch.float8_e8m0fnu if code == "F8_E8M0" else safetensors.torch._TYPES[code]
+    known: dict[str, Any] = {**safetensors.torch._TYPES, "F8_E8M0": torch.float8_e8m0fnu}
+    return known[code]
 
 
 def without_repeated_experts(records: list[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
