@@ -125,6 +125,10 @@ def _swiglu_to_mx(x: Tensor, *, dst_type: torch.dtype, **_: Any) -> tuple[Tensor
     return x.new_zeros(rows, width, dtype=dst_type), scales, None
 
 
+def _experts_of_310p(*, x: Tensor, weight_scale: Tensor, **_: Any) -> Tensor:
+    return x.new_zeros(len(x), weight_scale.shape[1])
+
+
 def _like_query(*, query: Tensor, **_: Any) -> Tensor:
     return torch.zeros_like(query)
 
@@ -144,6 +148,7 @@ _OF_TORCH_NPU: dict[str, Callable[..., Any]] = {
     "npu_moe_distribute_combine_v2": _combine,
     "npu_mla_prolog_v3": _mla_prolog,
     "npu_lightning_indexer": _indexer,
+    "npu_quant_grouped_matmul_dequant": _experts_of_310p,
     "npu_chunk_gated_delta_rule": _delta_rule,
 }
 _OF_VLLM_ASCEND: dict[str, Callable[..., Any]] = {
