@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -12,7 +13,8 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 def recalled(name: str, compile: Callable[[], bytes]) -> bytes:
     """The code `name`. Its file starts with a digest, since damaged code must never be run."""
-    cache = jax.config.jax_enable_compilation_cache and jax.config.jax_compilation_cache_dir
+    config: Any = jax.config
+    cache = config.jax_enable_compilation_cache and config.jax_compilation_cache_dir
     if not cache or "://" in cache:
         return compile()
     path = Path(cache, "machine_code", name)

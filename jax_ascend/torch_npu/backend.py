@@ -112,7 +112,7 @@ def wrap_builtin(name: str, replacement: Callable[..., Any]) -> None:
 def finished_work(result: object) -> torch.distributed.Work:
     future: torch.futures.Future[object] = torch.futures.Future()
     future.set_result(result)
-    return torch._C._distributed_c10d._create_work_from_future(future)
+    return torch._C._distributed_c10d._create_work_from_future(future)  # type: ignore[attr-defined]
 
 
 @functools.cache  # torch drops a library's registrations along with the object.

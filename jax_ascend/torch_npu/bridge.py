@@ -229,7 +229,7 @@ def _viewed(tensor: torch.Tensor, words: Callable[[torch.Tensor, Shape, np.dtype
 def to_device(result: jax.Array | np.ndarray | Tensor) -> torch.Tensor:
     """Waits for a result and copies it, so that torch may write to it and resize it."""
     is_in_memory = isinstance(result, jax.Array) and _is_one_cpu(result.sharding)
-    values = result if is_in_memory else np.asarray(result)
+    values: Any = result if is_in_memory else np.asarray(result)
     host = backend.empty_on_cpu(values.shape, dtype=_torch_dtype(values.dtype), device=memory.CPU)
     if isinstance(values, jax.Array):  # Making a NumPy array of it would cost more than the rest.
         address = values.block_until_ready().unsafe_buffer_pointer()
@@ -241,7 +241,8 @@ def to_device(result: jax.Array | np.ndarray | Tensor) -> torch.Tensor:
 
 @functools.cache
 def _is_one_cpu(sharding: jax.sharding.Sharding) -> bool:
-    return [device.platform for device in sharding.device_set] == ["cpu"]
+    devices: set[Any] = sharding.device_set
+    return [device.platform for device in devices] == ["cpu"]
 
 
 def _is_fp4(dtype: torch.dtype) -> bool:

@@ -36,7 +36,7 @@ class ProcessGroupHCCL(dist.ProcessGroup):
     def __init__(
         self, store: dist.Store, rank: int, size: int, timeout: datetime.timedelta
     ) -> None:
-        super().__init__(rank, size)  # type: ignore[call-arg, arg-type]
+        super().__init__(rank, size)  # type: ignore[call-arg]
         self._gloo = self.connect(store, timeout)
         self._name = ""
 

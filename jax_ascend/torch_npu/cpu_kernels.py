@@ -101,7 +101,7 @@ def run_on_host(op: Op, /, *args: Any, **kwargs: Any) -> Any:
 
 def run_on_twins(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     """The one step that touches values. `hollow` wraps it."""
-    return substitutes.get(op, op)(*args, **kwargs)
+    return (substitutes.get(op) or op)(*args, **kwargs)
 
 
 def _run_by_name(name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -38,7 +38,8 @@ def empty_with_format(
     size: Sequence[int], *, acl_format: int = FORMAT_CODES["ND"], **options: Any
 ) -> torch.Tensor:
     """`torch.empty`, in the format `acl_format`."""
-    tensor = torch.empty(size, **{"device": DEVICE} | options)
+    options.setdefault("device", DEVICE)
+    tensor = torch.empty(size, **options)
     with as_runtime_errors("format_cast"):
         return _cast_in_place(tensor, acl_format=acl_format)
 

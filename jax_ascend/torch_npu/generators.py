@@ -25,7 +25,7 @@ class Generator(_Original, metaclass=_StandsForOriginal):
 
     def __new__(cls, device: torch.device | str | int = "cpu") -> "Generator":
         if cls is not Generator:
-            return _Original.__new__(cls, device)
+            return _Original.__new__(cls, device)  # type: ignore[call-arg]
         if torch.device(device).type != DEVICE_TYPE:
             return _Original(device)  # type: ignore[return-value]
         check_device(device)

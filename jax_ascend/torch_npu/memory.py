@@ -107,7 +107,7 @@ def as_array(tensor: torch.Tensor, shape: Shape, dtype: np.dtype) -> np.ndarray:
     if (offset + math.prod(shape)) * dtype.itemsize > storage.nbytes():
         raise RuntimeError("A tensor is out of bounds for its storage, which was shrunk.")
     vars(storage).pop("npu_snapshot", None)
-    lent = _Bytes.from_address(tensor.data_ptr())
+    lent: Any = _Bytes.from_address(tensor.data_ptr())
     lent.storage = storage
     return np.ndarray(shape, dtype, lent)
 

@@ -12,8 +12,8 @@ import torch.distributed as dist
 from jax_ascend.torch_npu import backend
 from jax_ascend.torch_npu.launching import LOOPBACK
 
-_POSITIONAL = ("host_name", "port", "world_size", "is_master", "timeout", "wait_for_workers")
-_POSITIONAL += ("multi_tenant", "master_listen_fd", "use_libuv")
+_POSITIONAL = ["host_name", "port", "world_size", "is_master", "timeout", "wait_for_workers"]
+_POSITIONAL += ["multi_tenant", "master_listen_fd", "use_libuv"]
 
 
 def keep_on_loopback() -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -64,12 +64,13 @@ def _on_runner(module: ModuleType) -> None:
 
 def _multiply(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     """For the one row of a decode step, torch's own loop is twice as fast as oneDNN's."""
-    was_enabled = torch.backends.mkldnn.enabled
-    torch.backends.mkldnn.enabled = was_enabled and rows.shape[:1] != (1,)
+    one_dnn: Any = torch.backends.mkldnn
+    was_enabled = one_dnn.enabled
+    one_dnn.enabled = was_enabled and rows.shape[:1] != (1,)
     try:
         return torch.mm(rows, weight)
     finally:
-        torch.backends.mkldnn.enabled = was_enabled
+        one_dnn.enabled = was_enabled
 
 
 def _without_values(original: Callable[[object], None], runner: object) -> None:

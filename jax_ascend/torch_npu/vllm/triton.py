@@ -39,7 +39,7 @@ class Kernel:
     """What `triton.jit` gives. `kernel[grid]` is the function of that name in `KERNELS`."""
 
     def __init__(self, function: Callable[..., object]) -> None:
-        functools.update_wrapper(self, function)
+        functools.update_wrapper(self, function)  # type: ignore[arg-type]
         self.fn = function
 
     def __getitem__(self, grid: Grid) -> Callable[..., None]:

@@ -92,11 +92,12 @@ def check_settings(model: str) -> None:
     assert parser.parse_args([]).host == "127.0.0.1"
     assert parser.parse_args(["--host", "localhost"]).host == "localhost"
 
-    for options, lines in [
+    cases: list[tuple[dict[str, object], int]] = [
         ({}, 1),
         ({"numa_bind": True, "enforce_eager": True}, 0),
         ({"additional_config": {"enable_cpu_binding": True}}, 1),
-    ]:
+    ]
+    for options, lines in cases:
         with contextlib.redirect_stderr(io.StringIO()) as said:
             config = vllm.EngineArgs(model, **options).create_engine_config()
         assert config.additional_config["enable_cpu_binding"] is False

@@ -33,7 +33,7 @@ def int8_cache(folder: Path) -> None:
     """W8A8 with a C8 cache, whose scales are each channel's largest value in the sample."""
     model = _qwen3()
     tokens = _save(model, folder)
-    scales = {}
+    scales: dict[str, torch.Tensor] = {}
     with torch.no_grad():
         for index, layer in enumerate(model(tokens).past_key_values.layers):
             for name, cached in (("k_proj", layer.keys), ("v_proj", layer.values)):
