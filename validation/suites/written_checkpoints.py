@@ -22,6 +22,7 @@ from jax_ascend.llm.checkpoint.tensor_inventory import NORM_COPY
 from validation.suites.checkpoints import relative_error
 
 A2, A5 = "ascend910b", "ascend950"
+_WORDS = " ".join(f"w{7 * n % 320}" for n in range(512))  # A text for the models that are made.
 
 
 class Case(NamedTuple):
@@ -45,11 +46,14 @@ CASES = {
     "w8a16": Case("float-qwen3", "w8a16", A2),
     "w4a4": Case("float-qwen3", "w8a8", A2, 0.2, 0.11, {"layers": {"gate_proj": "w4a4"}}),
     "w4a8": Case("float-qwen3-moe", "w4a8", A2, 0.15),
-    "c8": Case("float-qwen3", "w8a8-static", A2, options={"kv_cache": "int8"}),
+    # The samples' heads are too small for a chip to take an int8 cache or latent attention.
+    "c8": Case("made-dense", "w8a8", A2, options={"kv_cache": "int8", "text": _WORDS}),
+    "latent": Case("made-mla", "w8a8-static", A2, 0.15, options={"text": _WORDS}),
     "fp8": Case("float-qwen3", "fp8", A5, 0.1, 0.1),
     "mxfp8": Case("float-qwen3-moe", "mxfp8", A5, 0.15, 0.1),
     "mxfp4": Case("float-qwen3", "mxfp4", A5, 0.35, 0.22),
     "w4a8-mx": Case("float-qwen3", "w4a8-mx", A5, 0.25, 0.1),
+    "mixed": Case("float-qwen3", "w4a8-mx", A5, 0.25, 0.1, {"layers": {"mlp": "w8a8"}}),
 }
 
 
@@ -96,7 +100,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         for name in arguments.names or names:
             written = (arguments.keep or Path(scratch)) / name
             if case := CASES.get(name):
-                misses = misses_of(case, arguments.folder / case.source, written)
+                source = arguments.folder / case.source
+                if case.source.startswith("made-"):
+                    from validation.suites.vllm.made_models import MAKERS  # It needs torch.
+
+                    MAKERS[case.source](source := Path(scratch, case.source))
+                misses = misses_of(case, source, written)
             else:
                 llm.save_model(llm.load_model(arguments.folder / name), written, force=True)
                 is_same = has_same_weights(arguments.folder / name, written)
