@@ -28,6 +28,7 @@ nav:
   - Port a model:
       - docs/checkpoints.md
       - docs/models.md
+      - docs/quantising.md
       - docs/torch_npu.md
       - docs/vllm.md
       - docs/porting.md
@@ -46,6 +47,7 @@ nav:
       - notebooks/5_finding_a_fault.ipynb
       - notebooks/6_quantised_flax.ipynb
       - notebooks/7_mixture_of_experts.ipynb
+      - notebooks/8_quantising_a_model.ipynb
   - Look something up:
       - docs/api.md
       - docs/glossary.md
