@@ -56,7 +56,10 @@ ifdef CASES
 endif
 ifdef CHECKPOINTS
 	$(BIN)/python -m validation.suites.checkpoints $(CHECKPOINTS)
-	$(BIN)/python -m validation.suites.written_checkpoints $(CHECKPOINTS)
+	$(BIN)/python -m validation.suites.written_checkpoints $(CHECKPOINTS) --keep build/written
+ifeq ($(shell uname -s),Linux)
+	$(VLLM_SUITES).samples --written --folder build/written
+endif
 endif
 
 check-vllm: $(VLLM_VENV)/.has-vllm

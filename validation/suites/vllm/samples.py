@@ -1,9 +1,10 @@
 """Serves checkpoints with vLLM, and holds their logits to the `expected.npz` in each folder.
 
-    python -m validation.suites.vllm.samples [--folder CHECKPOINTS] [--soc CHIP] [NAME ...]
+    python -m validation.suites.vllm.samples [--folder FOLDER [--written]] [--soc CHIP] [NAME ...]
 
 Without a folder it runs only the models that it makes itself. Errors are relative RMS, of a
-prefill's logits and of decode steps that read the cache. Exits with 1 on any miss.
+prefill's logits and of decode steps that read the cache. Exits with 1 on any miss. With
+`--written`, the folder is one that `validation.suites.written_checkpoints` kept.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from validation.suites import written_checkpoints
 from validation.suites.checkpoints import relative_error
 from validation.suites.vllm import isolation
 
@@ -55,6 +57,10 @@ _CASES = {
         *_cases("made-dense float-qwen3-moe", dtype="float16"),
         *_cases("made-dense", dtype="float16", max_num_batched_tokens=16, max_num_seqs=8),
     ],
+}
+_WRITTEN = {
+    soc: [Case(name) for name, case in written_checkpoints.CASES.items() if case.soc == soc]
+    for soc in dict.fromkeys(case.soc for case in written_checkpoints.CASES.values())
 }
 _DECODED = (11, 17, 23)
 
@@ -96,7 +102,7 @@ def errors(folder: Path, options: dict[str, object], log: Path) -> tuple[float, 
     )
 
 
-def run_chip(soc: str, samples: Path | None, names: list[str]) -> bool:
+def run_chip(soc: str, cases: list[Case], samples: Path | None, names: list[str]) -> bool:
     """Each case is forked, so that it shares this process's imports and nothing else."""
     import vllm.entrypoints.llm
     import vllm.platforms
@@ -112,7 +118,7 @@ def run_chip(soc: str, samples: Path | None, names: list[str]) -> bool:
     # With the engine in a process of its own, timing would decide the batches, and each compiles.
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     work, passes = Path(tempfile.mkdtemp()), True
-    for index, (name, options) in enumerate(_CASES[soc]):
+    for index, (name, options) in enumerate(cases):
         if (names and name not in names) or (name not in MAKERS and samples is None):
             continue
         folder, log = (samples or work) / name, work / f"{index}.log"
@@ -144,13 +150,19 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="the samples to run (default: all)")
     parser.add_argument("--folder", type=Path, help="holds one folder for each sample")
     parser.add_argument("--soc", choices=_CASES, help="default: each")
+    parser.add_argument("--written", action="store_true", help="serve what `quantize` wrote")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - {case.name for each in _CASES.values() for case in each}:
+    cases = _WRITTEN if arguments.written else _CASES
+    if arguments.written and not (arguments.folder and arguments.soc in (None, *cases)):
+        parser.error(f"--written needs --folder, and has cases only for {', '.join(cases)}.")
+    if unknown := set(arguments.names) - {case.name for each in cases.values() for case in each}:
         parser.error(f"There is no case {', '.join(sorted(unknown))}.")
     if isolation.is_inside():
-        return int(not run_chip(arguments.soc, arguments.folder, arguments.names))
+        return int(
+            not run_chip(arguments.soc, cases[arguments.soc], arguments.folder, arguments.names)
+        )
     again = [sys.executable, "-m", __spec__.name, *sys.argv[1:], "--soc"]
-    chips = [arguments.soc] if arguments.soc else list(_CASES)
+    chips = [arguments.soc] if arguments.soc else list(cases)
     with tempfile.TemporaryDirectory() as cache:
         os.environ.setdefault("VLLM_CACHE_ROOT", cache)  # Each architecture is inspected once.
         return max(isolation.run(isolation.launch(soc, *again, soc, cards=2)) for soc in chips)
