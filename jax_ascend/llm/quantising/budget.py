@@ -14,13 +14,12 @@ from jax_ascend.core.errors import UserValueError
 from jax_ascend.llm.checkpoint.storage_plan import StoragePlan
 from jax_ascend.llm.evaluation.tokens import TokenFile
 from jax_ascend.llm.quantising.applying import Recipe
-from jax_ascend.llm.quantising.mixing import FLOAT, Group, groups_of
+from jax_ascend.llm.quantising.mixing import FLOAT, FOUR_BITS, Group, groups_of
 from jax_ascend.llm.quantising.sensitivity import Estimate, Sensitivity, estimate, group_bytes, rank
 from jax_ascend.llm.quantising.trials import Choice, Trials
 from jax_ascend.nn.schemes import SCHEMES, Scheme
 
 LEAST_TOKENS = 256  # A quarter of them are two runs, the fewest that have a standard error.
-_FOUR_BITS = ("int4", "float4_e2m1fn")
 _WORST_KL = 1e9  # What a group costs that makes the logits NaN.
 
 Move = tuple[Group, int]  # A group goes on to the plan with this index.
@@ -53,7 +52,7 @@ class Search:
 
 
 def usual_fallbacks(scheme: Scheme) -> list[Scheme]:
-    wider = [SCHEMES["mxfp8" if scheme.mx else "w8a8"]] if scheme.weights in _FOUR_BITS else []
+    wider = [SCHEMES["mxfp8" if scheme.mx else "w8a8"]] if scheme.weights in FOUR_BITS else []
     return [*wider, FLOAT]
 
 

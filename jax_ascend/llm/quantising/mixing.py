@@ -14,6 +14,7 @@ from jax_ascend.llm.problems import summarise
 from jax_ascend.nn.schemes import SCHEMES, Scheme, find_scheme
 
 FLOAT = layouts.FLOAT.scheme
+FOUR_BITS = ("int4", "float4_e2m1fn")
 
 SchemeLike = str | Scheme
 

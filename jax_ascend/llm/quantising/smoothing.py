@@ -24,7 +24,7 @@ from jax_ascend.llm.model.decoder import Model, Origin
 from jax_ascend.llm.model.scanned_layer import ScannedLayer
 from jax_ascend.llm.progress import track
 from jax_ascend.llm.quantising.calibration import Calibration, require_made_from
-from jax_ascend.llm.quantising.mixing import Mix, SchemeLike
+from jax_ascend.llm.quantising.mixing import FOUR_BITS, Mix, SchemeLike
 from jax_ascend.llm.quantising.sites import Site, sites_of
 from jax_ascend.nn.methods.float_inputs import float_product
 from jax_ascend.nn.operands import rounded
@@ -38,6 +38,8 @@ _CANDIDATES = (np.nan, *(tenths / 10 for tenths in range(1, 10)))
 _JUDGED_OUTPUTS, _JUDGED_EXPERTS = 256, 8
 # Within these, a factor takes no usual weight or activation out of float16's range.
 _LEAST_FACTOR, _GREATEST_FACTOR = 2.0**-4, 2.0**8
+# Every later token attends to the first, and four bits are coarse enough to undo what makes it so.
+_VOTES_OF_FIRST_TOKEN = 33
 
 
 @jax.tree_util.register_dataclass
@@ -233,6 +235,8 @@ def _errors(
     """
     wanted = float_product(x, weight)
     signal = (wanted * wanted).sum(1)
+    votes = np.ones(len(x), np.float32)
+    votes[0] = _VOTES_OF_FIRST_TOKEN if scheme.activations in FOUR_BITS else 1
 
     def error(factors: jax.Array) -> jax.Array:
         bounds = jnp.stack([(extremes[0] / factors).min(), (extremes[1] / factors).max()])
@@ -245,7 +249,7 @@ def _errors(
         else:
             y = weights.product(inputs)
         noise = ((exact.widen(y) - wanted) ** 2).sum(1)
-        return jnp.where(is_counted & (signal > 0), noise / signal, 0).sum()
+        return jnp.where(is_counted & (signal > 0), votes * noise / signal, 0).sum()
 
     with ja.use_soc(soc):
         return jax.vmap(error)(candidates)

@@ -7,6 +7,8 @@ from outlier_model import CALIBRATION, OUTLIERS, TOKENS, write_outlier_model
 from tiny_checkpoints import MIXTURE
 
 from jax_ascend import llm
+from jax_ascend.llm.quantising.smoothing import _errors
+from jax_ascend.nn.fitting import fit
 from validation.suites.checkpoints import relative_error
 
 
@@ -68,3 +70,15 @@ def test_each_expert_gets_its_own_factors(scheme, soc, tmp_path):
     assert all(sorted(np.argsort(own)[-3:]) == OUTLIERS for own in factors)
     assert len(np.unique(factors, axis=0)) == 4
     assert divergence(model, scheme, smoothing=smoothing) < divergence(model, scheme) * 0.7
+
+
+@pytest.mark.slow
+def test_with_four_bit_inputs_the_first_token_counts_for_a_fifth():
+    """Counted like the rest, it leaves SmolLM2 worse under mxfp4 than no smoothing does."""
+    row, weight = np.split(np.random.default_rng(0).normal(size=(65, 64)).astype("bfloat16"), [1])
+    scheme, ones = fit(llm.SCHEMES["mxfp4"], "ascend950"), np.ones((2, 64), np.float32)
+    first, everyone = (
+        _errors(scheme, "ascend950", False, row.repeat(128, 0), counted, ones, weight, ones)
+        for counted in (np.arange(128) == 0, np.ones(128, bool))
+    )
+    np.testing.assert_allclose(first / everyone, 0.2, atol=0.01)
