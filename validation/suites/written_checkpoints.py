@@ -71,7 +71,8 @@ def has_same_weights(first: Path, second: Path) -> bool:
 
 def misses_of(case: Case, source: Path, folder: Path) -> list[str]:
     """It leaves an `expected.npz` with the written model's logits, to hold a server to."""
-    options = case.options | {"soc": case.soc, "max_tokens": 512, "window": 128, "progress": False}
+    options: dict[str, Any] = {"soc": case.soc, "max_tokens": 512, "window": 128, "progress": False}
+    options |= case.options
     made = llm.quantize(source, case.scheme, output=folder, force=True, **options).model
     with np.load(source / "expected.npz") as expected:
         tokens, floats = expected["tokens"], expected["logits"]
