@@ -129,7 +129,12 @@ def test_single_steps_give_the_logits_of_one_pass_in_float32(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("width", "calls"), [case(128, FUSED, id="fused"), case(32, PORTABLE, id="tiny", slow=True)]
+    ("width", "calls"),
+    [
+        case(128, FUSED, id="fused"),
+        case(32, PORTABLE, id="tiny", slow=True),
+        case(16, PORTABLE, id="under a tile"),
+    ],
 )
 def test_an_int8_cache_spares_a_prefill_and_is_scored_as_it_decodes(width, calls, tmp_path_factory):
     def load(kv_scale):

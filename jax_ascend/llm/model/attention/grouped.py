@@ -13,6 +13,7 @@ from jax.typing import DTypeLike
 import jax_ascend as ja
 from jax_ascend.core.checks import not_implemented
 from jax_ascend.core.errors import UnimplementedError
+from jax_ascend.core.tiling.rows import ceil_div
 from jax_ascend.llm.model.attention.batch import Batch, causal_mask
 from jax_ascend.llm.model.attention.cache import BLOCK_SIZE, Blocks
 from jax_ascend.llm.model.attention.int8_cache import Channels, channels_of
@@ -138,7 +139,8 @@ class FusedInt8(Fused):
     """From A2 on, with a cache of int8 in tiles."""
 
     def block_types(self, config: Config, dtype: DTypeLike) -> list[jax.ShapeDtypeStruct]:
-        tiles = (config.kv_heads, config.head_width // _INT8_TILE, BLOCK_SIZE, _INT8_TILE)
+        # Rounded down, a narrow head would get an empty cache, which every operator accepts.
+        tiles = (config.kv_heads, ceil_div(config.head_width, _INT8_TILE), BLOCK_SIZE, _INT8_TILE)
         return [jax.ShapeDtypeStruct(tiles, jnp.int8)] * 2
 
     def write(self, batch: Batch, keys: jax.Array, values: jax.Array, blocks: Blocks) -> Blocks:
@@ -171,8 +173,8 @@ class Atb(Grouped):
     """Before A2, with a cache of float16 in tiles."""
 
     def block_types(self, config: Config, dtype: DTypeLike) -> list[jax.ShapeDtypeStruct]:
-        tiles = (config.kv_heads * config.head_width // _FLOAT16_TILE, BLOCK_SIZE, _FLOAT16_TILE)
-        return [jax.ShapeDtypeStruct(tiles, dtype)] * 2
+        columns = ceil_div(config.kv_heads * config.head_width, _FLOAT16_TILE)
+        return [jax.ShapeDtypeStruct((columns, BLOCK_SIZE, _FLOAT16_TILE), dtype)] * 2
 
     def rotate(self, batch: Batch, queries: jax.Array, keys: jax.Array) -> Pair:
         if (width := queries.shape[2]) == 128:
