@@ -112,7 +112,7 @@ class Variation(NamedTuple):
     taken: tuple[jax.Array | np.int32, ...] = ()
     survey: Survey | None = None
 
-    def of(self, step: FreeStep) -> jax.Array | None:
+    def of(self, step: FreeStep) -> jax.Array | np.int32 | None:
         return self.ulps[self.steps.index(step)] if step in self.steps else None
 
 
