@@ -14,7 +14,8 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # Looking for doctests imports each module, and these import torch.
 collect_ignore = [] if importlib.util.find_spec("torch") else ["jax_ascend/torch_npu"]
-collect_ignore += ["jax_ascend/probe/run.py"]  # This one is for a card.
+# The first of these is for a card, and the second imports vLLM.
+collect_ignore += ["jax_ascend/probe/run.py", "jax_ascend/torch_npu/vllm/trial/start_up.py"]
 
 
 def pytest_addoption(parser):

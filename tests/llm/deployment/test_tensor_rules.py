@@ -24,7 +24,7 @@ EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 LAYER, ROUTER = "model.layers.0", "model.layers.1.mlp.gate"
 ONES = np.ones(32, bfloat16)
 KV_SCALES = {
-    f"model.layers.{layer}.self_attn.{name}_proj.kv_cache_{kind}": ONES
+    f"model.layers.{layer}.self_attn.{name}_proj.kv_cache_{kind}": np.ones(256, bfloat16)
     for layer in range(2)
     for name in "kv"
     for kind in ("scale", "offset")
@@ -95,10 +95,6 @@ def test_files_that_the_float_model_left_behind(tmp_path):
         ({}, {"model.norm.module.bias": ONES}, "copies of norms"),
         ({"model.norm.module.bias": "W8A8"}, {}, None),
         ({}, {f"{LAYER}.self_attn.o_proj.weight_offset": ONES}, "no place for the tensor"),
-        ({"kv_cache_type": "C8"}, KV_SCALES, None),
-        ({"kv_quant_type": "C8"}, KV_SCALES, "Without `kv_cache_type`"),
-        ({"kv_cache_type": "C8"}, {}, "`kv_cache_type` is C8, but there is no"),
-        ({"kv_cache_type": "C8"}, dict.fromkeys(KV_SCALES, ONES[:16]), "of 32 values"),
         ({"model.norm.bias": "FLOAT"}, {}, "model.norm.bias, which its description lists"),
         ({"model.layers.2.mlp.up_proj.weight": "W8A8"}, {}, None),
         ({"model.layers.2.mlp.up_proj.weight": "NF4"}, {}, "lists as NF4"),
@@ -113,6 +109,23 @@ def test_spare_and_missing_tensors(labels, tensors, reason, tmp_path):
     stored = quantise(tmp_path, write_checkpoint(tmp_path, **SMALL), {"mlp": "W8A16"}).tensors
     change_json(tmp_path / DESCRIPTION, **labels)
     write_tensors(tmp_path, {k: v for k, v in (stored | tensors).items() if v is not ...}, WEIGHTS)
+    assert_verdict(tmp_path, reason)
+
+
+@pytest.mark.parametrize(
+    ("key", "scales", "reason"),
+    [
+        ("kv_cache_type", KV_SCALES, None),
+        ("kv_quant_type", KV_SCALES, "Without `kv_cache_type`"),
+        ("kv_cache_type", {}, "`kv_cache_type` is C8, but there is no"),
+        ("kv_cache_type", dict.fromkeys(KV_SCALES, ONES), "of 256 values"),
+    ],
+)
+def test_an_int8_cache_and_its_scales_come_together(key, scales, reason, tmp_path):
+    floats = write_checkpoint(tmp_path, **SMALL, hidden_size=512)  # For heads that a chip takes.
+    stored = quantise(tmp_path, floats, {"mlp": "W8A16"}).tensors
+    change_json(tmp_path / DESCRIPTION, **{key: "C8"})
+    write_tensors(tmp_path, stored | scales, WEIGHTS)
     assert_verdict(tmp_path, reason)
 
 

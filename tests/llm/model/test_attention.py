@@ -182,11 +182,12 @@ def test_a_position_outside_the_cache_gives_nan_and_writes_nothing(tmp_path):
         ({"head_dim": 128, "kv_scale": 1}, None, None),
         ({"head_dim": 512}, FIA, "Choose a chip that takes this attention: ascend950."),
         ({"head_dim": 64, "kv_scale": 1}, FIA, "Leave the cache unquantised"),
+        ({"head_dim": 16, "kv_scale": 1}, SCATTER, "Leave the cache unquantised"),
         (LATENT, "interleave_rope", "No chip takes this attention"),
     ],
 )
 def test_a_head_size_that_the_chip_refuses_is_a_problem(changes, reason, way_out, tmp_path):
-    report = llm.check_model(write_model(tmp_path, **changes), soc=A2)
+    report = llm.check_model(write_model(tmp_path, **{"model_type": "qwen3"} | changes), soc=A2)
     problems = report.chips[A2].problems
     assert [problem.reason.split()[0] for problem in problems] == [reason] * bool(reason)
     assert all(problem.way_out.startswith(way_out) for problem in problems)
