@@ -107,10 +107,11 @@ def _embedding(
 
 
 def _embedding_samples(rows: int, width: int) -> list[Sample]:
+    head = min(width, 1024)  # The widest that ascend950 takes.
     pairs = _embedding(16, width, 16, rows, is_neox_style=False, soc=ASCEND310P)
     wide_table = _embedding(48, 96, 48, rows, cos_sin_cache=f32(_LENGTH, 48), soc=A2)
     return [
-        Sample(**_embedding(width, 3 * width, width, rows, dtype="bfloat16")),
+        Sample(**_embedding(head, 3 * head, head, rows, dtype="bfloat16")),
         Sample("pairs in float16", **pairs, slow=True),
         Sample("float32 table", **wide_table, slow=True),
     ]

@@ -22,6 +22,7 @@ from validation.catalogue.notation import (
 )
 
 _950_OR_A2 = Pair(ASCEND950, A2)
+_WIDEST_HEAD = 1024
 
 
 def _both(
@@ -41,7 +42,9 @@ def _tables(table: Any) -> Arguments:
 
 def _both_samples(rows: int, width: int) -> list[Sample]:
     return [
-        Sample(**_both("bfloat16", "TND", T=rows, D=width, rotary_mode="quarter")),
+        Sample(
+            **_both("bfloat16", "TND", T=rows, D=min(width, _WIDEST_HEAD), rotary_mode="quarter")
+        ),
         Sample("ties away", **_both("bfloat16", B=rows, heads=8, soc=A2)),
         Sample(
             "in float16",
@@ -98,6 +101,11 @@ def _pairs(x: Any, table: Any = None) -> Arguments:
     return {"x": x, **_tables(x if table is None else table)}
 
 
+def _pairs_samples(rows: int, width: int) -> list[Sample]:
+    head = min(width, _WIDEST_HEAD)
+    return [Sample(**_pairs(bf16(rows, 3, head), bf16(rows, 1, head)))]
+
+
 def _random_pairs(draw: Draw) -> Arguments:
     dtype, shape = draw.choice(FLOATS), draw.shape(3, multiple=2)
     if draw.one_in(2):
@@ -143,7 +151,7 @@ ENTRIES = [
     Entry(
         "interleave_rope",
         oracle.interleave_rope,
-        samples=lambda rows, width: [Sample(**_pairs(bf16(rows, 3, width), bf16(rows, 1, width)))],
+        samples=_pairs_samples,
         random=_random_pairs,
         limits=_PAIRS_LIMITS,
         probes=[Probe(lambda dtype, _: _pairs(typed(dtype, 2, 1, 1, 64)))],
