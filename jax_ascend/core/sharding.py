@@ -51,14 +51,22 @@ def _bound(primitive: Primitive, params: tuple[tuple[str, Any], ...], *operands:
     return primitive.bind(*operands, **dict(params))
 
 
-def by_placement(on_one_cpu: Callable[[], jax.Array], elsewhere: Callable[[], jax.Array]) -> Any:
+def by_placement(
+    on_one_cpu: Callable[[], jax.Array],
+    elsewhere: Callable[[], jax.Array],
+    *,
+    any_platform: bool = False,
+) -> Any:
     """One of two ways to the same array, chosen when the program is lowered.
 
-    The first may cut its arrays up, which would gather one that is split among devices.
+    The first may cut its arrays up, which would gather one that is split among devices. With
+    `any_platform`, one GPU or TPU takes it too.
     """
     branches = [jax.make_jaxpr(branch)() for branch in (on_one_cpu, elsewhere)]
     operands = [value for branch in branches for value in branch.consts]
-    return _by_placement_p.bind(*operands, branches=tuple(_Branch.both(*branches)))
+    return _by_placement_p.bind(
+        *operands, branches=tuple(_Branch.both(*branches)), any_platform=any_platform
+    )
 
 
 class _Branch(NamedTuple):
@@ -78,19 +86,24 @@ def _evaluated(jaxpr: Jaxpr, own: slice, *operands: jax.Array) -> jax.Array:
     return jax.core.eval_jaxpr(jaxpr, operands[own])[0]
 
 
-def _batched(operands: Any, axes: Any, *, branches: tuple[_Branch, ...]) -> tuple[jax.Array, int]:
+def _batched(
+    operands: Any, axes: Any, *, branches: tuple[_Branch, ...], any_platform: bool
+) -> tuple[jax.Array, int]:
     mapped = (jax.vmap(branch.function, tuple(axes)) for branch in branches)
-    return by_placement(*(functools.partial(function, *operands) for function in mapped)), 0
+    first, second = (functools.partial(function, *operands) for function in mapped)
+    return by_placement(first, second, any_platform=any_platform), 0
 
 
-def _lower(context: Any, *operands: Any, branches: tuple[_Branch, ...], is_cpu: bool) -> Any:
-    branch = branches[0 if is_cpu and is_on_one_device(context) else 1]
+def _lower(
+    context: Any, *operands: Any, branches: tuple[_Branch, ...], any_platform: bool, is_cpu: bool
+) -> Any:
+    branch = branches[0 if (is_cpu or any_platform) and is_on_one_device(context) else 1]
     return mlir.lower_fun(branch.function, multiple_results=False)(context, *operands)
 
 
 _by_placement_p = Primitive("by_placement")
 _by_placement_p.def_impl(functools.partial(run_compiled, _by_placement_p))
-_by_placement_p.def_abstract_eval(lambda *operands, branches: branches[1].result)
+_by_placement_p.def_abstract_eval(lambda *operands, branches, **_: branches[1].result)
 batching.primitive_batchers[_by_placement_p] = _batched
 mlir.register_lowering(_by_placement_p, functools.partial(_lower, is_cpu=False))
 mlir.register_lowering(_by_placement_p, functools.partial(_lower, is_cpu=True), platform="cpu")

@@ -10,7 +10,7 @@ OFFSETS = {
     "CallFrame.args.args": 72,
     "CallFrame.rets.rets": 112,
     "CallFrame.future": 168,
-    "Extension_Base.type": 8,
+    "Metadata_Extension.extension_base.type": 8,
     "Metadata_Extension.metadata": 24,
     "Metadata.api_version.major_version": 24,
     "Metadata.api_version.minor_version": 28,

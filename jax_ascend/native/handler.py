@@ -131,7 +131,7 @@ def _answer_for_metadata(code: Code, frame: Value) -> None:
     """Registration calls the handler with no buffers, to ask for its version."""
     extension = _member(code, frame, "CallFrame.extension_start")
     with code.if_then(code.icmp_unsigned("!=", extension, _NULL)):
-        kind = code.field(extension, OFFSETS["Extension_Base.type"], INT32)
+        kind = code.field(extension, OFFSETS["Metadata_Extension.extension_base.type"], INT32)
         with code.if_then(code.icmp_signed("==", kind, INT32(METADATA_EXTENSION))):
             metadata = _member(code, extension, "Metadata_Extension.metadata")
             for part, number in zip(("major", "minor"), API_VERSION, strict=True):

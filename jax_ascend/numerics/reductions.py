@@ -50,10 +50,10 @@ def _max(x: jax.Array, axes: Axes) -> jax.Array:
         return x.max(axes)
 
     def in_bands() -> jax.Array:
-        """For one reduction down whole columns, XLA's CPU back end would store all of `x`."""
+        """For one reduction down whole columns, XLA would store all of `x`."""
         return lax.optimization_barrier(block_max(x, size=_BAND, axis=x.ndim - 2)).max(axes)
 
-    return by_placement(in_bands, lambda: x.max(axes))
+    return by_placement(in_bands, lambda: x.max(axes), any_platform=True)
 
 
 @step(lambda x, *, size, axis: ShapedArray((ceil_div(x.size, size),), x.dtype))
