@@ -16,6 +16,8 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 collect_ignore = [] if importlib.util.find_spec("torch") else ["jax_ascend/torch_npu"]
 # The first of these is for a card, and the second imports vLLM.
 collect_ignore += ["jax_ascend/probe/run.py", "jax_ascend/torch_npu/vllm/trial/start_up.py"]
+# Several share that name, which would clash if they were searched for doctests too.
+collect_ignore_glob = ["*/conftest.py"]
 
 
 def pytest_addoption(parser):

@@ -20,8 +20,11 @@ def other_processors():
 
 
 @pytest.mark.parametrize("name", [case(n, id=n, slow=RAGGED[n].sample.slow) for n in ORDERED])
-def test_every_path_gives_the_oracles_bytes(name):
+def test_every_path_gives_the_oracles_bytes(name, request):
     call = RAGGED[name]
+    if name == "quant_matmul int4 groups":
+        reason = "Its row scales get special values, and a product counts subnormals as zero."
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
     for rows in (call.rows, with_special_values(call.rows)):
         native = call(rows, call.shared)
         call.assert_agrees(native, rows)

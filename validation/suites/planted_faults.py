@@ -138,8 +138,8 @@ FAULTS = [
     Fault(
         "operands may die inside a sealed call",
         "numerics/guards.py",
-        "program(inputs), lax.optimization_barrier(inputs)",
-        "program(inputs), None",
+        "program(inputs), _barriers(jax.tree.leaves(inputs))",
+        "program(inputs), []",
         "calling/test_sealed_edges.py",
     ),
     Fault(

@@ -45,7 +45,7 @@ def _samples(rows: int, width: int) -> list[Sample]:
 def _samples_v2(rows: int, width: int) -> list[Sample]:
     masked = {"atten_mask": mask(rows, 3, 20), "learnable_sink": bf16(4), "softmax_lse_flag": True}
     window = {"atten_mask": CAUSAL, "sparse_mode": 4, "pre_tokens": 4, "next_tokens": 0}
-    latent = call("NTD_TND", "float16", queries=rows, size=128, rope=64, **window)
+    latent = call("TND", "float16", queries=rows, size=128, rope=64, **window)
     return [
         _sample(**in_second_names(call("BSND", batch=rows, **masked))),
         _sample("latent prefill", slow=True, **in_second_names(latent)),
